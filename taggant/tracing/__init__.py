@@ -1,0 +1,22 @@
+"""Make marked copies and trace images to them, with no server. See docs/python-api.md."""
+
+from .catalog import RECIPES, dump_recipe, fit_recipe, load_recipe
+from .recipe import Exhibit, Keyring, Recipe, Secret, keyring_of
+from .release import Release, release_copy
+from .verdict import Trace, trace
+
+__all__ = [
+    "RECIPES",
+    "Exhibit",
+    "Keyring",
+    "Recipe",
+    "Release",
+    "Secret",
+    "Trace",
+    "dump_recipe",
+    "fit_recipe",
+    "keyring_of",
+    "load_recipe",
+    "release_copy",
+    "trace",
+]

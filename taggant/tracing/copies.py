@@ -1,0 +1,61 @@
+"""The model that a buyer gets, and how to read any model's scores."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+Model = Callable[[Tensor], Tensor]
+
+# 64 small images stay within a CPU's cache, and a GPU wants many more.
+PIXELS_PER_BATCH = {"cpu": 64 * 32 * 32, "cuda": 4096 * 32 * 32}
+
+
+class Copy(nn.Module):
+    def __init__(self, classifier: nn.Module, tracer: nn.Module, alpha: float) -> None:
+        super().__init__()
+        self.classifier = classifier
+        self.tracer = tracer
+        self.alpha = alpha
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return minmax(self.classifier(pixels)) + self.alpha * self.tracer(pixels)
+
+
+def minmax(logits: Tensor) -> Tensor:
+    shifted = logits - logits.amin(1, keepdim=True)
+    return shifted / shifted.amax(1, keepdim=True).clamp_min(1e-12)
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def as_pixels(images: Tensor) -> Tensor:
+    return images / 255 if images.dtype == torch.uint8 else images
+
+
+def batches(images: Tensor, device: torch.device | str = "cpu") -> tuple[Tensor, ...]:
+    return images.split(max(4, PIXELS_PER_BATCH[torch.device(device).type] // images[:1, 0].numel()))
+
+
+@torch.no_grad()
+def predict(model: Model, images: Tensor, device: torch.device | str = "cpu") -> Tensor:
+    """The scores, on the CPU, of a model that lies on `device`. Images are uint8, or floats in [0, 1]."""
+    return torch.cat([model(as_pixels(batch.to(device))).cpu() for batch in batches(images, device)])
+
+
+def accuracy(scores: Tensor, labels: Tensor) -> float:
+    """In percent."""
+    return 100 * (scores.argmax(1) == labels).double().mean().item()
+
+
+def without(scores: Tensor, labels: Tensor) -> Tensor:
+    """Scores with each row's label out of the running."""
+    return scores.scatter(-1, labels.expand(scores.shape[:-1])[..., None], -torch.inf)
+
+
+def fooled_by(scores: Tensor, true_labels: Tensor) -> Tensor:
+    """How far the best wrong class is ahead of the true one: positive when the model is fooled."""
+    true_scores = scores.gather(-1, true_labels.expand(scores.shape[:-1])[..., None])[..., 0]
+    return without(scores, true_labels).amax(-1) - true_scores

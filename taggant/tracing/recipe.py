@@ -1,0 +1,102 @@
+"""What every recipe offers: a way to make copies, and a way to score evidence against them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from taggant.progress import Progress, no_progress
+
+from .copies import Copy
+
+Secret = dict[str, Tensor]
+# Many buyers' secrets, each tensor stacked along a new first axis.
+Keyring = dict[str, Tensor]
+
+# A secret whose copy fails its checks is drawn again. That is a filter on keys, and p-values pay for it.
+MOST_DRAWS = 3
+# The leading candidates, whose whole copies are run on the evidence.
+SHORTLIST = 8
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """One suspect image: float RGB pixels in [0, 1], shaped (3, H, W)."""
+
+    image: Tensor
+    true_label: int
+    attacked_label: int | None = None
+    original: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Scores:
+    """One entry for each secret on the keyring."""
+
+    dol: Tensor
+    score: Tensor
+    p_value: Tensor | None = None
+    # The p-value once it is granted that the images may have been noticed because they fooled this buyer.
+    p_if_victim: Tensor | None = None
+
+
+@dataclass
+class Recipe(ABC):
+    """A way of marking, fitted to one classifier. The classifier lies on the CPU, in eval mode."""
+
+    name: ClassVar[str]
+    default_alpha: ClassVar[float]
+
+    classifier: nn.Module
+    alpha: float
+    # In points of accuracy.
+    accuracy_budget: float
+    # Plain values and tensors that, with the classifier, make this recipe again.
+    settings: dict[str, Any]
+    tensors: dict[str, Tensor]
+
+    @classmethod
+    @abstractmethod
+    def fit(
+        cls, classifier: nn.Module, images: Tensor, labels: Tensor, alpha: float, accuracy_budget: float
+    ) -> Self: ...
+
+    @abstractmethod
+    def draw_secret(
+        self, images: Tensor, random: np.random.Generator | None = None, progress: Progress = no_progress
+    ) -> Secret:
+        """A new buyer's secret. Only experiments pass `random`; it is the system's randomness otherwise."""
+
+    @abstractmethod
+    def build(self, secret: Secret) -> Copy: ...
+
+    @abstractmethod
+    def score(self, exhibits: Sequence[Exhibit], keyring: Keyring) -> Scores: ...
+
+    @abstractmethod
+    def run(self, images: Tensor, secret: Secret | None = None) -> Tensor:
+        """The scores of one copy without building it, or of the unmarked classifier on the same scale."""
+
+    @property
+    def notices(self) -> list[str]:
+        """Protection that a seller might expect and does not get."""
+        return []
+
+
+def keyring_of(secrets: Sequence[Secret]) -> Keyring:
+    return {name: torch.stack([secret[name] for secret in secrets]) for name in secrets[0]}
+
+
+def secret_at(keyring: Keyring, index: int) -> Secret:
+    return {name: stacked[index] for name, stacked in keyring.items()}
+
+
+def stack_exhibits(exhibits: Sequence[Exhibit]) -> tuple[Tensor, Tensor]:
+    """Their images and their true labels."""
+    return torch.stack([each.image for each in exhibits]), torch.tensor(
+        [each.true_label for each in exhibits]
+    )

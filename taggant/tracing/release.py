@@ -1,0 +1,85 @@
+"""Build a buyer's copy, and check the very file that the buyer will get."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from taggant.errors import CopyRejected
+from taggant.progress import Progress, no_progress
+
+from . import torchscript
+from .copies import accuracy, as_pixels, best_device, predict
+from .recipe import MOST_DRAWS, Recipe, Secret
+
+# One copy may cost this many times the budget for the average copy, plus what chance explains.
+BUDGET_MULTIPLE = 3
+CHANCE_DEVIATIONS = 2
+# Under the lightest noise that 8 bits can hold, a live tracer's outputs move by far more than this.
+LEAST_RESPONSE = 1e-5
+CHECKED_PIXELS = 1000 * 32 * 32
+
+
+@dataclass(frozen=True)
+class Release:
+    secret: Secret
+    file: bytes
+    # On the checked samples, in percent.
+    accuracy: float
+    accuracy_cost: float
+
+
+def release_copy(
+    recipe: Recipe,
+    images: Tensor,
+    labels: Tensor,
+    random: np.random.Generator | None = None,
+    progress: Progress = no_progress,
+) -> Release:
+    """Draw secrets until a copy passes its checks, or raise CopyRejected with the last reason."""
+    for _ in range(MOST_DRAWS):
+        secret = recipe.draw_secret(images, random, lambda done: progress(0.9 * done))
+        try:
+            return checked_release(recipe, secret, images, labels)
+        except CopyRejected as rejection:
+            reason = rejection
+    raise CopyRejected(f"{MOST_DRAWS} copies in a row failed their checks; the last because {reason}")
+
+
+def checked_release(recipe: Recipe, secret: Secret, images: Tensor, labels: Tensor) -> Release:
+    count = min(1000, max(50, CHECKED_PIXELS // images[0, 0].numel()))
+    images, labels = images[:count], labels[:count]
+    few = as_pixels(images[:5])
+    copy = recipe.build(secret)
+    file = torchscript.package(copy, few[:2])
+    device = best_device()
+    shipped = torchscript.load(file, device)
+
+    with torchscript.unoptimised():
+        for batch in (few[:1], few):
+            # The tolerance is a GPU's: its convolutions keep 10 bits.
+            if not torch.allclose(predict(shipped, batch, device), predict(copy, batch), atol=5e-3):
+                raise CopyRejected("the packaged file does not give the scores of the model it was made from")
+        scores = predict(shipped, images, device)
+    if not scores.isfinite().all():
+        raise CopyRejected("its scores are not finite")
+    _check_tracer_is_alive(copy.tracer, as_pixels(images[:32]))
+
+    bare = recipe.run(images)
+    cost = accuracy(bare, labels) - accuracy(scores, labels)
+    changed = int(((bare.argmax(1) == labels) != (scores.argmax(1) == labels)).sum())
+    allowed = BUDGET_MULTIPLE * recipe.accuracy_budget + CHANCE_DEVIATIONS * 100 * math.sqrt(changed) / len(
+        labels
+    )
+    if cost > allowed:
+        raise CopyRejected(f"it loses {cost:.1f} points of accuracy, and at most {allowed:.1f} are allowed")
+    return Release(secret, file, accuracy(scores, labels), cost)
+
+
+def _check_tracer_is_alive(tracer: torch.nn.Module, pixels: Tensor) -> None:
+    noise = torch.randint(-1, 2, pixels.shape, generator=torch.Generator().manual_seed(0)) / 255
+    response = predict(tracer, (pixels + noise).clamp(0, 1)) - predict(tracer, pixels)
+    if not response.abs().median() > LEAST_RESPONSE:
+        raise CopyRejected("its tracer has collapsed: the output does not respond to noise")
