@@ -1,0 +1,1 @@
+"""Images, labels, samples and classifiers, read from the files that people have."""

@@ -1,0 +1,121 @@
+"""An image file's bytes as float RGB pixels."""
+
+import base64
+import io
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+from torch.nn import functional
+
+from taggant import limits
+from taggant.errors import InvalidInput, TooLarge, blaming_input
+
+FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "PPM")
+# What arithmetic in single precision may leave outside [0, 1].
+ROUNDING_SLACK = 1e-4
+
+
+def decode_image(data: bytes, name: str) -> Tensor:
+    """Pixels in [0, 1], shaped (3, H, W). The content decides the format; `name` is for messages."""
+    if len(data) > limits.IMAGE_BYTES:
+        raise TooLarge(f"{name} is larger than {limits.IMAGE_BYTES // limits.MIB} MiB")
+    if data.startswith(np.lib.format.MAGIC_PREFIX):
+        with blaming_input(f"{name} is not a readable .npy array"):
+            array = np.load(io.BytesIO(data), allow_pickle=False)
+        if array.ndim == 4 and len(array) != 1:
+            raise InvalidInput(f"{name} holds {len(array)} images; give each as a file of its own")
+        array = array[0] if array.ndim == 4 else array
+    else:
+        array = _picture(data, name)
+    pixels = pixels_from_array(array[None], name)[0]
+    return pixels / 255 if pixels.dtype == torch.uint8 else pixels
+
+
+def pixels_from_array(array: np.ndarray, name: str) -> Tensor:
+    """A batch in any usual layout as (N, 3, H, W): uint8 if it came so, and floats in [0, 1] if not."""
+    if array.ndim == 3:
+        array = array[:, None]
+    elif array.ndim == 4 and array.shape[3] in (1, 3):
+        array = array.transpose(0, 3, 1, 2)
+    if array.ndim != 4 or array.shape[1] not in (1, 3) or not array.size:
+        raise InvalidInput(
+            f"{name} has the shape {array.shape[1:]}; an image is (H, W), (H, W, 3) or (3, H, W)"
+        )
+    if array.shape[2] * array.shape[3] > limits.IMAGE_PIXELS:
+        raise TooLarge(f"{name} has more than {limits.IMAGE_PIXELS:,} pixels")
+
+    if array.dtype.kind == "f":
+        if not np.isfinite(array).all():
+            raise InvalidInput(f"{name} holds NaN or infinite values")
+        if array.min() < -ROUNDING_SLACK or array.max() > 1 + ROUNDING_SLACK:
+            raise InvalidInput(
+                f"{name} holds floats from {array.min():.3g} to {array.max():.3g}, and they must lie in [0, 1]: "
+                "undo any normalisation, or divide by 255"
+            )
+        array = array.astype(np.float32).clip(0, 1)
+    elif array.dtype.kind == "u" and array.dtype.itemsize == 2 and array.max() > 255:
+        array = array.astype(np.float32) / 65535
+    elif array.dtype.kind in "iu" and array.min() >= 0 and array.max() <= 255:
+        array = array.astype(np.uint8)
+    else:
+        raise InvalidInput(
+            f"{name} holds {array.dtype} values that are neither 0 to 255 nor floats in [0, 1]"
+        )
+    return torch.from_numpy(array).expand(-1, 3, -1, -1).contiguous()
+
+
+def resized(pixels: Tensor, size: Sequence[int]) -> Tensor:
+    """A batch of floats at (height, width), untouched if it is that size already."""
+    if list(pixels.shape[2:]) == list(size):
+        return pixels
+    return functional.interpolate(pixels, tuple(size), mode="bilinear", antialias=True).clamp(0, 1)
+
+
+def _picture(data: bytes, name: str) -> np.ndarray:
+    with blaming_input(f"{name} cannot be read"), warnings.catch_warnings(action="ignore"):
+        try:
+            image = Image.open(io.BytesIO(data), formats=FORMATS)
+        except Image.UnidentifiedImageError:
+            raise InvalidInput(f"{name} is not a PNG, JPEG, WebP, BMP, TIFF or .npy image") from None
+        except Image.DecompressionBombError:
+            image = None
+        if image is None or image.width * image.height > limits.IMAGE_PIXELS:
+            raise TooLarge(f"{name} has more than {limits.IMAGE_PIXELS:,} pixels")
+        # A camera's MPO file is an ordinary JPEG with a preview behind it.
+        if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":
+            raise InvalidInput(f"{name} holds several frames; give each as a file of its own")
+        upright = ImageOps.exif_transpose(image)
+        if upright.mode.startswith("I;16"):
+            return np.asarray(upright).astype(np.float32) / 65535
+        if upright.mode in ("F", "I"):
+            return np.array(upright)
+        if upright.has_transparency_data and upright.convert("RGBA").getchannel("A").getextrema()[0] != 255:
+            raise InvalidInput(
+                f"{name} is partly transparent, so what a model saw of it is unknown; flatten it"
+            )
+        return np.array(upright.convert("RGB"))
+
+
+def image_at_size(data: bytes, name: str, size: Sequence[int]) -> tuple[Tensor, bool]:
+    """The pixels as the model takes them, and whether they had to be resized."""
+    pixels = decode_image(data, name)
+    return resized(pixels[None], size)[0], list(pixels.shape[1:]) != list(size)
+
+
+def to_bytes(image: Tensor) -> np.ndarray:
+    """Float (3, H, W) as uint8 (H, W, 3)."""
+    return (image.clamp(0, 1) * 255).round().byte().permute(1, 2, 0).numpy()
+
+
+def png_of(image: Tensor) -> bytes:
+    file = io.BytesIO()
+    Image.fromarray(to_bytes(image)).save(file, "PNG")
+    return file.getvalue()
+
+
+def data_url(png: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(png).decode()

@@ -1,0 +1,192 @@
+"""Labelled images: a folder per class, a folder with a CSV, a zip of either, or an .npz."""
+
+import random
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from taggant import limits
+from taggant.errors import InvalidInput, TooLarge, blaming_input
+
+from .images import decode_image, pixels_from_array, resized
+from .labels import Labels, whole_number
+from .tables import read_table
+
+IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff", ".ppm", ".npy"}
+CSV_COLUMNS = {
+    "file": ("file", "filename", "file name", "path", "image"),
+    "label": ("label", "class", "class id", "classid", "index", "imagenet index", "target"),
+}
+Files = dict[PurePosixPath, Callable[[], bytes]]
+
+
+@dataclass(frozen=True)
+class Samples:
+    # uint8, shaped (N, 3, H, W).
+    images: Tensor
+    # As the files give them. An .npz gives indices, which are written "#3".
+    labels: list[str]
+    # Only an .npz states the classes' order.
+    stated_classes: list[str] | None = None
+    # Every label in the source, read or not.
+    all_labels: frozenset[str] = frozenset()
+
+    def class_names(self, count: int | None = None) -> list[str]:
+        """The best that the samples can say of a model with `count` classes, or of one trained on them."""
+        if self.stated_classes:
+            return self.stated_classes
+        numbers = {whole_number(label.removeprefix("#")) for label in self.all_labels}
+        if None not in numbers:
+            used = sorted(number for number in numbers if number is not None)
+            if count is None or used[-1] < count:
+                return [str(index) for index in range(count or used[-1] + 1)]
+            names = [str(number) for number in used]
+        else:
+            # The order in which torchvision's ImageFolder numbers them.
+            names = sorted(self.all_labels)
+        if count not in (None, len(names)):
+            raise InvalidInput(
+                f"the samples name {len(names)} classes and the model has {count}; give its class names in order"
+            )
+        return names
+
+    def indices(self, class_names: Sequence[str]) -> Tensor:
+        known = Labels(class_names)
+        index_of = {label: known.index(label) for label in set(self.labels)}
+        return torch.tensor([index_of[label] for label in self.labels])
+
+
+def read_samples(path: Path, size: Sequence[int] | None = None, most: int | None = None) -> Samples:
+    """Up to `most` images at (height, width). Without a size, all must have the same."""
+    if not path.exists():
+        raise InvalidInput(f"there are no samples at {path}")
+    with _files_in(path) as files:
+        if PurePosixPath("images.npy") in files and path.is_file():
+            return _from_npz(path, size, most)
+        labelled = _labelled(files)
+        # Folders list one class after another, and callers take the first so many.
+        random.Random(0).shuffle(labelled)
+        images: list[Tensor] = []
+        for name, _ in labelled[:most]:
+            with blaming_input(f"{name} cannot be read"):
+                image = decode_image(files[name](), str(name))[None]
+            if size is None and images and image.shape != images[0].shape:
+                raise InvalidInput(f"the samples differ in size ({name}), so give the model's input size")
+            images.append(_as_bytes(image, size))
+            _check_room(len(labelled[:most]), images[0].shape[2:])
+    labels = [label for _, label in labelled]
+    return Samples(torch.cat(images), labels[:most], None, frozenset(labels))
+
+
+def _check_room(count: int, size: Sequence[int]) -> None:
+    if 3 * count * size[0] * size[1] > limits.SAMPLE_BYTES:
+        raise TooLarge(
+            f"{count:,} samples of {size[0]} x {size[1]} pass {limits.SAMPLE_BYTES // limits.MIB} MiB"
+        )
+
+
+def _as_bytes(images: Tensor, size: Sequence[int] | None) -> Tensor:
+    floats = images / 255 if images.dtype == torch.uint8 else images
+    return (resized(floats, size or images.shape[2:]) * 255).round().byte()
+
+
+@contextmanager
+def _files_in(path: Path) -> Iterator[Files]:
+    if path.is_dir():
+        found = sorted(file for file in path.rglob("*") if file.is_file())
+        yield _visible({PurePosixPath(file.relative_to(path).as_posix()): file.read_bytes for file in found})
+        return
+    with blaming_input("the samples are not a folder, a zip or an .npz"):
+        archive = zipfile.ZipFile(path)
+    with archive:
+        members = [member for member in archive.infolist() if not member.is_dir()]
+        if sum(member.file_size for member in members) > limits.SAMPLE_BYTES:
+            raise TooLarge(f"the samples expand to more than {limits.SAMPLE_BYTES // limits.MIB} MiB")
+
+        def reader(member: zipfile.ZipInfo) -> Callable[[], bytes]:
+            return lambda: archive.open(member).read(limits.IMAGE_BYTES + 1)
+
+        files = {PurePosixPath(member.filename.replace("\\", "/")): reader(member) for member in members}
+        for name in files:
+            if name.is_absolute() or ".." in name.parts:
+                raise InvalidInput(f"the archive's path {name} leaves its folder")
+        yield _visible(dict(sorted(files.items())))
+
+
+def _visible(files: Files) -> Files:
+    if len(files) > limits.SAMPLE_FILES:
+        raise TooLarge(f"the samples are more than {limits.SAMPLE_FILES:,} files")
+    return {
+        name: read
+        for name, read in files.items()
+        if not any(p.startswith((".", "__MACOSX")) for p in name.parts)
+    }
+
+
+def _labelled(files: Files) -> list[tuple[PurePosixPath, str]]:
+    images = [name for name in files if name.suffix.lower() in IMAGE_SUFFIXES]
+    if not images:
+        raise InvalidInput("the samples hold no images")
+    depth = max(len(name.parts) for name in images)
+    in_classes = [(name, name.parent.name) for name in images if len(name.parts) == depth > 1]
+    has_class_folders = len({label for _, label in in_classes}) > 1
+    tables = [name for name in files if name.suffix.lower() == ".csv"]
+    labels_table = next((name for name in tables if name.name.lower() == "labels.csv"), None)
+    if labels_table or (len(tables) == 1 and not has_class_folders):
+        table = labels_table or tables[0]
+        return _from_table(table, files[table](), images)
+    if not has_class_folders:
+        raise InvalidInput(
+            "the samples need a folder for each class, or a labels.csv with 'file' and 'label'"
+        )
+    # Pictures beside the class folders are strays. Any others would be dropped in silence.
+    if left := [
+        name for name in images if len(name.parts) < depth and name.parent not in in_classes[0][0].parents
+    ]:
+        raise InvalidInput(
+            f"{left[0]} and {in_classes[0][0]} lie at different depths; use one folder for each class"
+        )
+    return in_classes
+
+
+def _from_table(
+    table: PurePosixPath, data: bytes, images: list[PurePosixPath]
+) -> list[tuple[PurePosixPath, str]]:
+    spellings: dict[str, list[PurePosixPath]] = {}
+    for name in images:
+        inside = name.relative_to(table.parent) if name.is_relative_to(table.parent) else name
+        for spelling in {str(inside), name.name, name.stem}:
+            spellings.setdefault(spelling.casefold(), []).append(name)
+    labelled: dict[PurePosixPath, str] = {}
+    for line, (file, label) in read_table(data, str(table), CSV_COLUMNS):
+        matches = spellings.get(str(PurePosixPath(file.replace("\\", "/"))).casefold(), [])
+        if len(matches) != 1:
+            problem = "matches several images" if matches else "is not among the images"
+            raise InvalidInput(f"{table}, line {line}: {file} {problem}")
+        if labelled.setdefault(matches[0], label) != label:
+            raise InvalidInput(f"{table}, line {line}: {file} already has the label {labelled[matches[0]]}")
+    # Spreadsheets change the case of a word. The first spelling stands for the others.
+    first = {label.casefold(): label for label in reversed(labelled.values())}
+    return [(name, first[label.casefold()]) for name, label in sorted(labelled.items())]
+
+
+def _from_npz(path: Path, size: Sequence[int] | None, most: int | None) -> Samples:
+    with blaming_input("the .npz cannot be read"), np.load(path, allow_pickle=False) as arrays:
+        if "labels" not in arrays:
+            raise InvalidInput("the .npz has no array called 'labels'")
+        array, labels = arrays["images"], arrays["labels"].reshape(-1)
+        classes = [str(name) for name in arrays["classes"]] if "classes" in arrays else None
+    if array.ndim < 3 or len(labels) != len(array):
+        raise InvalidInput(f"the .npz has {len(labels)} labels for images of the shape {array.shape}")
+    written = [str(label) if labels.dtype.kind == "U" else f"#{label}" for label in labels.tolist()]
+    order = np.random.default_rng(0).permutation(len(array))[:most]
+    images = pixels_from_array(array[order], "the .npz's images")
+    _check_room(len(images), size or images.shape[2:])
+    images = torch.cat([_as_bytes(batch, size) for batch in images.split(64)])
+    return Samples(images, [written[index] for index in order], classes, frozenset(written))

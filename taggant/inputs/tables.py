@@ -1,0 +1,78 @@
+"""CSV files as spreadsheets and people save them."""
+
+import csv
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from taggant import limits
+from taggant.errors import InvalidInput, TooLarge
+
+from .labels import plain
+
+Row = tuple[int, list[str]]
+# A header is looked for under at most this many title rows.
+TITLE_ROWS = 20
+
+
+def read_table(data: bytes, name: str, columns: Mapping[str, Sequence[str]]) -> list[Row]:
+    """Each row's line number and its cells under `columns`, which gives the headings that each may have."""
+    if len(data) > limits.TABLE_BYTES:
+        raise TooLarge(f"{name} is larger than {limits.TABLE_BYTES // limits.MIB} MiB")
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InvalidInput(f'{name}, line {line}: this is not UTF-8; save the file as "CSV UTF-8"') from None
+
+    readings = [
+        reading for delimiter in ",;\t|" if (reading := _under_header(text, delimiter, columns, name))
+    ]
+    if not readings:
+        wanted = " and ".join(repr(headings[0]) for headings in columns.values())
+        raise InvalidInput(f"{name}, line 1: there is no header row with {wanted}")
+    header, places, rows = max(readings, key=lambda reading: len(reading[0]))
+    table = []
+    for line, cells in rows:
+        if cells == header:
+            continue
+        if any(cells[len(header) :]):
+            raise InvalidInput(
+                f"{name}, line {line}: more cells than headings; quote a cell that holds a separator"
+            )
+        wanted_cells = [cells[place] if place < len(cells) else "" for place in places]
+        for column, cell in zip(columns, wanted_cells, strict=True):
+            if not cell:
+                raise InvalidInput(f"{name}, line {line}: the {column} is empty")
+        table.append((line, wanted_cells))
+    if not table:
+        raise InvalidInput(f"{name} has no rows under its header")
+    return table
+
+
+def _under_header(
+    text: str, delimiter: str, columns: Mapping[str, Sequence[str]], name: str
+) -> tuple[list[str], list[int], list[Row]] | None:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    try:
+        rows = [(reader.line_num, cells) for row in reader if any(cells := [cell.strip() for cell in row])]
+    except csv.Error as error:
+        raise InvalidInput(f"{name}, line {reader.line_num}: {error}") from None
+    for position, (_, cells) in enumerate(rows[:TITLE_ROWS]):
+        headings = [plain(cell) for cell in cells]
+        places = [next((headings.index(h) for h in known if h in headings), -1) for known in columns.values()]
+        if -1 not in places:
+            return cells, places, rows[position + 1 :]
+    return None
+
+
+def as_csv(rows: Iterable[dict[str, Any]]) -> bytes:
+    """For spreadsheets, which would run a cell that begins like a formula."""
+    file, table = io.StringIO(), list(rows)
+    writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows([list(row) for row in table[:1]])
+    for row in table:
+        writer.writerow(
+            f"'{c}" if isinstance(c, str) and c.startswith(tuple("=+-@\t\r")) else c for c in row.values()
+        )
+    return file.getvalue().encode("utf-8-sig")
