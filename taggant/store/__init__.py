@@ -1,0 +1,1 @@
+"""Tables, sessions and content-addressed files."""

@@ -1,0 +1,236 @@
+import secrets
+from datetime import UTC, datetime
+from typing import Annotated, Any, ClassVar
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    DateTime,
+    ForeignKey,
+    Index,
+    MetaData,
+    String,
+    TypeDecorator,
+    UniqueConstraint,
+)
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def new_id() -> str:
+    return secrets.token_hex(12)
+
+
+class UtcTime(TypeDecorator[datetime]):
+    """SQLite forgets time zones, so both databases hold plain UTC."""
+
+    impl = DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Any) -> datetime | None:
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: Any) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+Id = Annotated[str, mapped_column(String(24), primary_key=True, default=new_id)]
+Created = Annotated[datetime, mapped_column(default=now)]
+# The SHA-256 of a file in storage. Backups find the files by this mark.
+File = Annotated[str, mapped_column(String(64), info={"file": True})]
+
+
+class Base(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "pk": "pk_%(table_name)s",
+        }
+    )
+    type_annotation_map: ClassVar = {datetime: UtcTime, dict[str, Any]: JSON, list[str]: JSON}
+
+
+class Model(Base):
+    __tablename__ = "models"
+
+    id: Mapped[Id]
+    name: Mapped[str]
+    # The name without its letter case.
+    name_key: Mapped[str] = mapped_column(unique=True)
+    status: Mapped[str]
+    error: Mapped[str | None]
+    spec: Mapped[dict[str, Any]]
+    recipe: Mapped[str]
+    alpha: Mapped[float | None]
+    accuracy_budget: Mapped[float]
+    level: Mapped[float]
+    accuracy: Mapped[float]
+    expected_cost: Mapped[float | None]
+    sample_count: Mapped[int]
+    seconds_an_image: Mapped[float]
+    notices: Mapped[list[str]]
+    network_file: Mapped[File]
+    samples_file: Mapped[File]
+    recipe_file: Mapped[File | None]
+    created_at: Mapped[Created]
+
+
+class Buyer(Base):
+    __tablename__ = "buyers"
+
+    id: Mapped[Id]
+    name: Mapped[str]
+    name_key: Mapped[str] = mapped_column(unique=True)
+    suspended: Mapped[bool] = mapped_column(default=False)
+    created_at: Mapped[Created]
+
+
+class Token(Base):
+    __tablename__ = "tokens"
+
+    id: Mapped[Id]
+    name: Mapped[str]
+    role: Mapped[str]
+    buyer_id: Mapped[str | None] = mapped_column(ForeignKey("buyers.id"), index=True)
+    digest: Mapped[str] = mapped_column(String(64), unique=True)
+    revoked: Mapped[bool] = mapped_column(default=False)
+    expires_at: Mapped[datetime | None]
+    last_used_at: Mapped[datetime | None]
+    created_at: Mapped[Created]
+
+
+class SignIn(Base):
+    """A console session. It lasts no longer than the token that began it."""
+
+    __tablename__ = "sign_ins"
+
+    digest: Mapped[str] = mapped_column(String(64), primary_key=True)
+    token_digest: Mapped[str] = mapped_column(String(64))
+    expires_at: Mapped[datetime]
+
+
+class SigningKey(Base):
+    __tablename__ = "signing_keys"
+
+    id: Mapped[Id]
+    private_bytes: Mapped[bytes]
+
+
+class Job(Base):
+    __tablename__ = "jobs"
+
+    # That of the model, copy or finding that the job works on.
+    id: Mapped[Id]
+    kind: Mapped[str]
+    status: Mapped[str] = mapped_column(default="queued")
+    attempts: Mapped[int] = mapped_column(default=0)
+    # Changes with every claim, so that a worker that lost its lease cannot finish.
+    claim: Mapped[str | None]
+    progress: Mapped[float] = mapped_column(default=0)
+    # While running, the end of the lease. While queued, when to send its message again.
+    due_at: Mapped[datetime]
+    created_at: Mapped[Created]
+
+    __table_args__ = (Index(None, "status", "created_at"),)
+
+
+class Copy(Base):
+    __tablename__ = "copies"
+
+    id: Mapped[Id]
+    model_id: Mapped[str] = mapped_column(ForeignKey("models.id"))
+    buyer_id: Mapped[str] = mapped_column(ForeignKey("buyers.id"), index=True)
+    status: Mapped[str] = mapped_column(default="queued")
+    error: Mapped[str | None]
+    sha256: Mapped[File | None]
+    size: Mapped[int | None] = mapped_column(BigInteger)
+    accuracy: Mapped[float | None]
+    accuracy_cost: Mapped[float | None]
+    manifest: Mapped[str | None]
+    first_downloaded_at: Mapped[datetime | None]
+    created_at: Mapped[Created]
+
+    model: Mapped[Model] = relationship()
+    buyer: Mapped[Buyer] = relationship(lazy="joined", innerjoin=True)
+
+    __table_args__ = (UniqueConstraint("model_id", "buyer_id"), Index(None, "model_id", "status"))
+
+
+class Tracer(Base):
+    """A buyer's secret. It is in the database so that it and its copy's readiness are one commit."""
+
+    __tablename__ = "tracers"
+
+    copy_id: Mapped[str] = mapped_column(ForeignKey("copies.id"), primary_key=True)
+    sha256: Mapped[str] = mapped_column(String(64))
+    safetensors: Mapped[bytes]
+
+
+class Case(Base):
+    __tablename__ = "cases"
+
+    id: Mapped[Id]
+    model_id: Mapped[str] = mapped_column(ForeignKey("models.id"), index=True)
+    title: Mapped[str]
+    opened_by: Mapped[str]
+    created_at: Mapped[Created]
+
+    model: Mapped[Model] = relationship()
+    exhibits: Mapped[list["Exhibit"]] = relationship(order_by="Exhibit.number")
+    findings: Mapped[list["Finding"]] = relationship(order_by="Finding.attempt", back_populates="case")
+
+
+class Exhibit(Base):
+    __tablename__ = "exhibits"
+
+    case_id: Mapped[str] = mapped_column(ForeignKey("cases.id"), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    file_name: Mapped[str]
+    sha256: Mapped[File]
+    original_sha256: Mapped[File | None]
+    true_label: Mapped[int]
+    attacked_label: Mapped[int | None]
+    resized: Mapped[bool]
+
+
+class Finding(Base):
+    """One tracing of a case, on its first `exhibit_count` exhibits. It never changes once it is ready."""
+
+    __tablename__ = "findings"
+
+    id: Mapped[Id]
+    case_id: Mapped[str] = mapped_column(ForeignKey("cases.id"))
+    attempt: Mapped[int]
+    exhibit_count: Mapped[int]
+    victim_ids: Mapped[list[str]]
+    asked_by: Mapped[str]
+    status: Mapped[str] = mapped_column(default="queued")
+    error: Mapped[str | None]
+    verdict: Mapped[str | None]
+    # Copies' ids.
+    named: Mapped[list[str]] = mapped_column(default=list)
+    never_downloaded: Mapped[list[str]] = mapped_column(default=list)
+    damaged: Mapped[list[str]] = mapped_column(default=list)
+    candidates: Mapped[int] = mapped_column(default=0)
+    scores_file: Mapped[File | None]
+    versions: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    created_at: Mapped[Created]
+
+    case: Mapped[Case] = relationship(back_populates="findings")
+
+    __table_args__ = (UniqueConstraint("case_id", "attempt"),)
+
+
+class JournalEntry(Base):
+    __tablename__ = "journal"
+
+    number: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    subject_id: Mapped[str] = mapped_column(index=True)
+    # JSON, kept as the very text that was hashed.
+    content: Mapped[str]
+    hash: Mapped[str] = mapped_column(String(64))
