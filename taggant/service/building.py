@@ -1,0 +1,55 @@
+"""The job that makes one buyer's copy."""
+
+import safetensors.torch
+
+from taggant.progress import Progress
+from taggant.record.bundle import MANIFEST_FORMAT
+from taggant.record.signing import canonical, sha256, sign
+from taggant.store.tables import Copy, Model, Tracer, now
+from taggant.tracing import release_copy
+
+from . import jobs, journal
+from .site import Site
+
+
+def build_copy(site: Site, held: jobs.Claim, progress: Progress) -> None:
+    with site.reading() as session:
+        model = session.get_one(Copy, held.job_id).model
+    release = release_copy(site.loaded.recipe(model), *site.loaded.samples(model), progress=progress)
+    secret = safetensors.torch.save(release.secret)
+    # The file goes first. One that no row points to is harmless; a ready copy without its file is not.
+    file_digest, key = site.files.put(release.file), journal.signing_key(site)
+
+    with site.writing() as session:
+        jobs.finish(site, session, held)
+        copy = session.get_one(Copy, held.job_id)
+        session.add(Tracer(copy_id=copy.id, sha256=sha256(secret), safetensors=secret))
+        copy.sha256, copy.size = file_digest, len(release.file)
+        copy.accuracy, copy.accuracy_cost = release.accuracy, release.accuracy_cost
+        promised = commitments(model, sha256(secret))
+        journal.record(session, "worker", "copy built", copy.id, file=file_digest, commitments=promised)
+        manifest = {
+            "format": MANIFEST_FORMAT,
+            "copy_id": copy.id,
+            "buyer_id": copy.buyer_id,
+            "buyer_name": copy.buyer.name,
+            "model_id": model.id,
+            "model_name": model.name,
+            "input_size": model.spec["size"],
+            "class_names": model.spec["class_names"],
+            "file_sha256": file_digest,
+            "commitments": promised,
+            "journal_head": journal.head(session),
+            "issued_at": now().isoformat(),
+        }
+        copy.manifest = sign(key, manifest)
+
+
+def commitments(model: Model, secret_digest: str) -> dict[str, str | None]:
+    """Hashes of everything that a score depends on, apart from the evidence."""
+    return {
+        "secret": secret_digest,
+        "network": model.network_file,
+        "preprocessing": sha256(canonical(model.spec)),
+        "recipe": model.recipe_file,
+    }

@@ -1,0 +1,141 @@
+"""Open a case or add to one. Every image is checked before anything is stored."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import func, select
+
+from taggant import limits
+from taggant.errors import Conflict, InvalidInput, TooLarge
+from taggant.inputs.images import image_at_size
+from taggant.inputs.labels import Labels
+from taggant.store.tables import Buyer, Case, Copy, Exhibit, Finding, Model, new_id
+
+from . import jobs, journal, work
+from .lookup import clean_name, find, is_fit
+from .site import Site
+from .views import Actor
+
+# A trace that is expected to take longer is left to a worker.
+REQUEST_SECONDS = 20
+# The passes of the classifier that one exhibit costs, and the seconds that one buyer adds to it.
+PASSES_AN_EXHIBIT = 30
+SECONDS_A_BUYER = {"keyed": 5e-6, "paper": 5e-4}
+
+
+@dataclass(frozen=True)
+class Upload:
+    name: str
+    data: bytes
+
+
+@dataclass(frozen=True)
+class Submitted:
+    image: Upload
+    true_label: str
+    attacked_label: str | None = None
+    original: Upload | None = None
+
+
+def in_step(
+    images: Sequence[Upload], true_labels: Sequence[str], attacked: Sequence[str], originals: Sequence[Upload]
+) -> list[Submitted]:
+    """Pair repeated fields. One label may stand for all the images, and an empty entry means none."""
+    if len(images) > limits.IMAGES_IN_A_CASE:
+        raise TooLarge(f"a case holds at most {limits.IMAGES_IN_A_CASE} images")
+
+    def spread(values: Sequence[Any], what: str, counts: tuple[int, ...]) -> Sequence[Any]:
+        if len(values) not in (*counts, len(images)):
+            raise InvalidInput(f"there are {len(images)} images and {len(values)} {what}; give one for each")
+        return values if len(values) == len(images) else [values[0] if values else None] * len(images)
+
+    columns = spread(true_labels, "true labels", (1,)), spread(attacked, "attacked labels", (0, 1))
+    return [
+        Submitted(image, true, attacked_label or None, original if original and original.data else None)
+        for image, true, attacked_label, original in zip(
+            images, *columns, spread(originals, "originals", (0,)), strict=True
+        )
+    ]
+
+
+def submit(
+    site: Site,
+    actor: Actor,
+    submitted: Sequence[Submitted],
+    victims: Sequence[str] = (),
+    *,
+    model_reference: str | None = None,
+    case_id: str | None = None,
+    title: str | None = None,
+    wait: bool = False,
+) -> tuple[str, int]:
+    """Trace a new case of a model, or a case again with more evidence. Gives its id and this attempt's number."""
+    with site.reading() as session:
+        model = find(session, Case, case_id).model if case_id else find(session, Model, model_reference or "")
+        if case_id and model_reference and find(session, Model, model_reference) is not model:
+            raise InvalidInput(f"that case is about the model {model.name!r}")
+        victim_ids = {find(session, Buyer, victim).id for victim in victims if victim.strip()}
+        sold = (
+            session.scalar(
+                select(func.count()).select_from(Copy).filter_by(model_id=model.id, status="ready")
+            )
+            or 0
+        )
+    if not submitted and not case_id:
+        raise InvalidInput("a case needs at least one image")
+    exhibits = [_checked(model, each) for each in submitted]
+    title = clean_name(title, "title") if title else exhibits[0].file_name if exhibits else ""
+    if not sold:
+        raise Conflict(f"no copy of {model.name!r} is ready, so there is nobody to trace")
+    for exhibit, each in zip(exhibits, submitted, strict=True):
+        exhibit.sha256 = site.files.put(each.image.data)
+        exhibit.original_sha256 = site.files.put(each.original.data) if each.original else None
+
+    with site.writing() as session:
+        case = (
+            find(session, Case, case_id)
+            if case_id
+            else Case(id=new_id(), model_id=model.id, title=title, opened_by=actor.name)
+        )
+        if len(case.exhibits) + len(exhibits) > limits.IMAGES_IN_A_CASE:
+            raise TooLarge(f"a case holds at most {limits.IMAGES_IN_A_CASE} images")
+        for exhibit in exhibits:
+            exhibit.number = len(case.exhibits) + 1
+            case.exhibits.append(exhibit)
+        finding = Finding(
+            id=new_id(),
+            attempt=len(case.findings) + 1,
+            exhibit_count=len(case.exhibits),
+            victim_ids=sorted(victim_ids.union(*(earlier.victim_ids for earlier in case.findings))),
+            asked_by=actor.name,
+        )
+        case.findings.append(finding)
+        session.add(case)
+        hashes = [[exhibit.sha256, exhibit.original_sha256] for exhibit in exhibits]
+        journal.record(
+            session, actor.name, "evidence submitted", case.id, attempt=finding.attempt, files=hashes
+        )
+        seconds = len(case.exhibits) * (
+            PASSES_AN_EXHIBIT * model.seconds_an_image + sold * SECONDS_A_BUYER[model.recipe]
+        )
+        # Claimed in the same commit, so that no worker takes a trace that is about to be done here.
+        held = jobs.enqueue(site, session, "trace", finding.id, claimed=wait or seconds < REQUEST_SECONDS)
+    if held:
+        work.run_claimed(site, held)
+    return case.id, finding.attempt
+
+
+def _checked(model: Model, each: Submitted) -> Exhibit:
+    name = "".join(filter(is_fit, each.image.name))[-limits.NAME_LENGTH :].strip() or "image"
+    labels, size = Labels(model.spec["class_names"]), model.spec["size"]
+    _, resized = image_at_size(each.image.data, name, size)
+    if each.original:
+        resized |= image_at_size(each.original.data, f"the original of {name}", size)[1]
+    true, attacked = (
+        labels.index(each.true_label),
+        labels.index(each.attacked_label) if each.attacked_label else None,
+    )
+    if true == attacked:
+        raise InvalidInput(f"{name}: the attacked label is the same as the true label")
+    return Exhibit(file_name=name, true_label=true, attacked_label=attacked, resized=resized)

@@ -1,0 +1,139 @@
+"""The jobs table, which is the truth about work: claims, leases, capped attempts and the sweep."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Literal
+
+from sqlalchemy import func, select, update
+from sqlalchemy.orm import Session
+
+from taggant.store.tables import Copy, Finding, Job, Model, new_id, now
+
+from .site import Site
+
+Kind = Literal["fit", "build", "trace"]
+SUBJECTS: dict[str, type[Model | Copy | Finding]] = {"fit": Model, "build": Copy, "trace": Finding}
+MOST_ATTEMPTS = 3
+# A long queue is overdue as a whole, so each sweep announces only its front.
+SWEPT_AT_ONCE = 100
+
+
+class LeaseLost(Exception):
+    """Another worker has the job now."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    job_id: str
+    kind: str
+    token: str
+
+
+def enqueue(site: Site, session: Session, kind: Kind, subject_id: str, claimed: bool = False) -> Claim | None:
+    session.add(job := Job(id=subject_id, kind=kind, attempts=0, due_at=_lease_end(site)))
+    if claimed:
+        return _take(site, session, job)
+    _announce(session, subject_id)
+    return None
+
+
+def retry(site: Site, session: Session, job_id: str) -> None:
+    """Give a failed job a fresh set of attempts."""
+    job = session.get_one(Job, job_id)
+    job.attempts = 0
+    _settle(site, session, job, "queued")
+
+
+def next_queued(site: Site) -> str | None:
+    with site.reading() as session:
+        # An investigator is waiting, and a bulk order is not.
+        query = select(Job.id).filter_by(status="queued").order_by(Job.kind == "build", Job.created_at)
+        return session.scalar(query.limit(1))
+
+
+def claim(site: Site, job_id: str) -> Claim | None:
+    """None if the job is finished or another worker has it."""
+    with site.writing() as session:
+        job = session.get(Job, job_id)
+        return _take(site, session, job) if job and job.status == "queued" else None
+
+
+def heartbeat(site: Site, held: Claim, progress: float) -> None:
+    with site.writing() as session:
+        mine = update(Job).filter_by(id=held.job_id, claim=held.token)
+        session.execute(mine.values(progress=progress, due_at=_lease_end(site)))
+
+
+def finish(site: Site, session: Session, held: Claim) -> None:
+    """Call this in the transaction that stores the work, so that the work is stored exactly once."""
+    _settle(site, session, _still_held(session, held), "ready")
+
+
+def give_up(site: Site, held: Claim, reason: str, may_retry: bool) -> None:
+    with site.writing() as session:
+        _fail(site, session, _still_held(session, held), reason, may_retry)
+
+
+def sweep(site: Site) -> None:
+    """Take back the jobs of dead workers, and announce again those whose message may have been lost."""
+    overdue = select(Job).where(Job.due_at < now()).order_by(Job.created_at).limit(SWEPT_AT_ONCE)
+    with site.writing() as session:
+        for job in session.scalars(overdue.filter_by(status="building")).all():
+            _fail(site, session, job, "its worker stopped; it may have run out of memory", may_retry=True)
+        if site.settings.broker_url:
+            for job in session.scalars(overdue.filter_by(status="queued")).all():
+                _settle(site, session, job, "queued")
+
+
+def state_of(site: Site, job_id: str) -> tuple[str, float]:
+    with site.reading() as session:
+        job = session.get_one(Job, job_id)
+        return job.status, job.progress
+
+
+def counts(site: Site) -> list[tuple[str, str, int]]:
+    """How many jobs there are of each kind and status."""
+    with site.reading() as session:
+        return list(
+            session.execute(
+                select(Job.kind, Job.status, func.count()).group_by(Job.kind, Job.status)
+            ).tuples()
+        )
+
+
+def _take(site: Site, session: Session, job: Job) -> Claim:
+    job.attempts += 1
+    _settle(site, session, job, "building")
+    job.claim = new_id()
+    return Claim(job.id, job.kind, job.claim)
+
+
+def _still_held(session: Session, held: Claim) -> Job:
+    job = session.get_one(Job, held.job_id)
+    if job.claim != held.token:
+        raise LeaseLost
+    return job
+
+
+def _fail(site: Site, session: Session, job: Job, reason: str, may_retry: bool) -> None:
+    if may_retry and job.attempts < MOST_ATTEMPTS:
+        _settle(site, session, job, "queued")
+    else:
+        _settle(
+            site, session, job, "failed", f"after {job.attempts} attempts: {reason}" if may_retry else reason
+        )
+
+
+def _settle(site: Site, session: Session, job: Job, status: str, error: str | None = None) -> None:
+    job.status, job.claim, job.due_at, job.progress = status, None, _lease_end(site), float(status == "ready")
+    session.execute(update(SUBJECTS[job.kind]).filter_by(id=job.id).values(status=status, error=error))
+    if status == "queued":
+        _announce(session, job.id)
+
+
+def _announce(session: Session, job_id: str) -> None:
+    session.info.setdefault("jobs", []).append(job_id)
+
+
+def _lease_end(site: Site) -> datetime:
+    return now() + timedelta(seconds=site.settings.lease_seconds)

@@ -1,0 +1,59 @@
+"""Names, and finding and paging records."""
+
+import unicodedata
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from sqlalchemy import Select, func, select
+from sqlalchemy.orm import Session
+
+from taggant import limits
+from taggant.errors import InvalidInput, NotFound
+from taggant.store.tables import Base
+
+from .views import Page
+
+Record = TypeVar("Record", bound=Base)
+PAGE = 100
+# Controls, lone surrogates, and the overrides that would show one buyer's name as another's.
+_UNFIT_CATEGORIES = {"Cc", "Cs"}
+_OVERRIDES = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+
+
+def is_fit(text: str) -> bool:
+    return not any(
+        unicodedata.category(letter) in _UNFIT_CATEGORIES or letter in _OVERRIDES for letter in text
+    )
+
+
+def clean_name(name: str, what: str = "name") -> str:
+    name = " ".join(unicodedata.normalize("NFC", name).split())
+    if not 0 < len(name) <= limits.NAME_LENGTH:
+        raise InvalidInput(f"the {what} must have 1 to {limits.NAME_LENGTH} characters")
+    if not is_fit(name):
+        raise InvalidInput(f"the {what} holds a control character")
+    return name
+
+
+def name_key(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def find(session: Session, table: type[Record], reference: str) -> Record:
+    """By id or, where records have unique names, by name."""
+    record = None
+    if is_fit(reference):
+        record = session.get(table, reference)
+        if record is None and hasattr(table, "name_key"):
+            record = session.scalar(select(table).filter_by(name_key=name_key(reference)))
+    if record is None:
+        raise NotFound(f"there is no {table.__name__.lower()} {reference[: limits.NAME_LENGTH]!r}")
+    return record
+
+
+def paged(
+    session: Session, query: Select[Any], view: Callable[..., Any], offset: int, limit: int
+) -> Page[Any]:
+    total = session.scalar(select(func.count()).select_from(query.order_by(None).subquery()))
+    items = [view(*row) for row in session.execute(query.offset(offset).limit(limit))]
+    return Page(items=items, total=total or 0, offset=offset, limit=limit)

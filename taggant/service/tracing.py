@@ -1,0 +1,84 @@
+"""The job that scores a case against every ready copy of its model."""
+
+import dataclasses
+import io
+from functools import cache
+from importlib.metadata import version
+
+import numpy as np
+from sqlalchemy import select
+
+from taggant import tracing
+from taggant.errors import Damaged
+from taggant.inputs.images import image_at_size
+from taggant.progress import Progress
+from taggant.store.tables import Copy, Exhibit, Finding, Model
+
+from . import jobs, journal
+from .loaded import LineUp
+from .site import Site
+
+
+def trace_finding(site: Site, held: jobs.Claim, progress: Progress) -> None:
+    with site.reading() as session:
+        finding = session.get_one(Finding, held.job_id)
+        model, stored = finding.case.model, finding.case.exhibits[: finding.exhibit_count]
+        victims = select(Copy.id).where(Copy.model_id == model.id, Copy.buyer_id.in_(finding.victim_ids))
+        victim_copies = set(session.scalars(victims))
+    recipe, line_up = site.loaded.recipe(model), site.loaded.line_up(model)
+    if not line_up.copy_ids:
+        raise Damaged("every tracer of this model is damaged; restore a backup")
+    positions = [line_up.copy_ids.index(copy_id) for copy_id in victim_copies.intersection(line_up.copy_ids)]
+
+    def traced(exhibits: list[tracing.Exhibit]) -> tracing.Trace:
+        return tracing.trace(recipe, exhibits, line_up.keyring, model.level, positions, finding.attempt)
+
+    exhibits = [_decoded(site, model, exhibit) for exhibit in stored]
+    result = blind = traced(exhibits)
+    if any(exhibit.original is not None for exhibit in exhibits):
+        progress(0.5)
+        blind = traced([dataclasses.replace(exhibit, original=None) for exhibit in exhibits])
+    scores_file = site.files.put(_score_sheet(line_up, result, blind))
+
+    with site.writing() as session:
+        jobs.finish(site, session, held)
+        finding = session.get_one(Finding, held.job_id)
+        suspects = [session.get_one(Copy, line_up.copy_ids[position]) for position in result.named]
+        # A buyer who never had the file cannot have attacked it. Somebody else has that secret.
+        finding.named = [copy.id for copy in suspects if copy.first_downloaded_at]
+        finding.never_downloaded = [copy.id for copy in suspects if not copy.first_downloaded_at]
+        finding.verdict = "inconclusive" if suspects and not finding.named else result.verdict
+        finding.candidates, finding.damaged = len(line_up.copy_ids), line_up.damaged
+        finding.scores_file, finding.versions = scores_file, _versions()
+        details = {"attempt": finding.attempt, "verdict": finding.verdict, "scores": scores_file}
+        journal.record(session, finding.asked_by, "case traced", finding.case_id, **details)
+
+
+def _decoded(site: Site, model: Model, exhibit: Exhibit) -> tracing.Exhibit:
+    image, original = (
+        image_at_size(site.files.get(digest), exhibit.file_name, model.spec["size"])[0] if digest else None
+        for digest in (exhibit.sha256, exhibit.original_sha256)
+    )
+    assert image is not None
+    return tracing.Exhibit(image, exhibit.true_label, exhibit.attacked_label, original)
+
+
+def _score_sheet(line_up: LineUp, result: tracing.Trace, blind: tracing.Trace) -> bytes:
+    """Every candidate's figures in the order of the ranking, as an .npz."""
+    columns = {
+        "dol": result.scores.dol,
+        "score": result.scores.score,
+        "p_value": result.scores.p_value,
+        "p_case": result.p_case,
+        "score_without_original": blind.scores.score,
+        "p_case_without_original": blind.p_case,
+    }
+    order, file = np.array(result.ranking), io.BytesIO()
+    figures = {name: values.numpy()[order] for name, values in columns.items() if values is not None}
+    np.savez(file, allow_pickle=False, copy_id=np.array(line_up.copy_ids, "S")[order], **figures)
+    return file.getvalue()
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {name: version(name) for name in ("taggant", "torch", "numpy", "pillow")}

@@ -1,0 +1,72 @@
+"""Run one job. Both kinds of worker, and the command line, come through here."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from taggant.errors import TaggantError, Unavailable, summary
+from taggant.progress import Progress, no_progress
+
+from . import jobs
+from .building import build_copy
+from .registration import fit_model
+from .site import Site
+from .tracing import trace_finding
+
+HANDLERS: dict[str, Callable[[Site, jobs.Claim, Progress], None]] = {
+    "fit": fit_model,
+    "build": build_copy,
+    "trace": trace_finding,
+}
+POLL_SECONDS = 0.2
+log = logging.getLogger(__name__)
+
+
+def run(site: Site, job_id: str, progress: Progress = no_progress) -> None:
+    """Do the job if it is waiting. Running it twice, or in two places at once, is harmless."""
+    if held := jobs.claim(site, job_id):
+        run_claimed(site, held, progress)
+
+
+def run_claimed(site: Site, held: jobs.Claim, progress: Progress = no_progress) -> None:
+    done, ended = 0.0, threading.Event()
+
+    def report(share: float) -> None:
+        nonlocal done
+        done = share
+        progress(share)
+
+    def beat() -> None:
+        while not ended.wait(min(1, site.settings.lease_seconds / 4)):
+            with suppress(Unavailable):
+                jobs.heartbeat(site, held, done)
+
+    threading.Thread(target=beat, daemon=True).start()
+    try:
+        HANDLERS[held.kind](site, held, report)
+        log.info("job done", extra={"job": held.job_id, "kind": held.kind})
+    except jobs.LeaseLost:
+        log.warning("job taken over", extra={"job": held.job_id})
+    except Exception as error:
+        is_refusal = isinstance(error, TaggantError) and not isinstance(error, Unavailable)
+        log.error("job failed: %s", summary(error), extra={"job": held.job_id}, exc_info=not is_refusal)
+        # If this cannot be written either, the lease runs out and the sweep takes the job back.
+        with suppress(jobs.LeaseLost, Unavailable):
+            reason = error.strerror if isinstance(error, OSError) and error.strerror else summary(error)
+            jobs.give_up(site, held, reason, may_retry=not is_refusal)
+    finally:
+        ended.set()
+
+
+def see_through(site: Site, job_id: str, progress: Progress = no_progress) -> None:
+    """Return when the job has ended, doing it here unless a worker is at it."""
+    while True:
+        run(site, job_id, progress)
+        status, done = jobs.state_of(site, job_id)
+        progress(done)
+        if status in ("ready", "failed"):
+            return
+        time.sleep(POLL_SECONDS)
+        jobs.sweep(site)

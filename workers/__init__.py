@@ -1,0 +1,1 @@
+"""Two thin drivers of `taggant.service.work.run`."""
