@@ -1,0 +1,144 @@
+"""The uploads and downloads that the API and the console share."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import anyio
+from fastapi import Query, Request, Response, UploadFile
+from fastapi.responses import FileResponse
+from pydantic import BaseModel, Field
+
+from taggant import limits
+from taggant.errors import TooLarge
+from taggant.options import Marking, Policy, RecipeName, preprocessing_from_text, validated
+from taggant.service import copies, exports
+from taggant.service.evidence import Upload, in_step, submit
+from taggant.service.registration import add_model
+from taggant.service.site import Site
+from taggant.service.views import Actor, ModelView
+
+Offset = Annotated[int, Query(ge=0, le=10**9)]
+Limit = Annotated[int, Query(ge=1, le=100_000)]
+Attempt = Annotated[int | None, Query(ge=1, description="Which tracing of the case, if not the latest.")]
+Result = TypeVar("Result")
+
+# The report has its own style sheet inside, and no script.
+REPORT_HEADERS = {
+    "content-security-policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
+}
+_TENSOR_WORK = anyio.CapacityLimiter(2)
+
+
+async def with_tensors(function: Callable[..., Result], *args: Any, **options: Any) -> Result:
+    """Heavy work waits in a line of its own, which bounds memory and leaves threads for downloads."""
+    return await anyio.to_thread.run_sync(partial(function, *args, **options), limiter=_TENSOR_WORK)
+
+
+def _given(upload: UploadFile | None) -> bool:
+    # A browser sends an empty part for a file input that was left alone.
+    return upload is not None and bool(upload.filename or upload.size)
+
+
+class ModelForm(BaseModel):
+    name: str
+    samples: UploadFile
+    architecture: str | None = None
+    weights: UploadFile | None = None
+    size: str | None = None
+    mean: str | None = None
+    std: str | None = None
+    classes: str | None = None
+    recipe: RecipeName | None = None
+    alpha: str | None = None
+    accuracy_budget: str | None = None
+    level: str | None = None
+
+    def register(self, site: Site, actor: Actor) -> ModelView:
+        with tempfile.NamedTemporaryFile(dir=site.settings.home, prefix=".partial-") as samples:
+            shutil.copyfileobj(self.samples.file, samples)
+            samples.flush()
+            return add_model(
+                site,
+                actor,
+                self.name,
+                samples=Path(samples.name),
+                file=self.weights.file.read() if self.weights and _given(self.weights) else None,
+                architecture=self.architecture or None,
+                preprocessing=preprocessing_from_text(self.size, self.mean, self.std, self.classes),
+                marking=validated(
+                    Marking, {name: getattr(self, name) or None for name in Marking.model_fields}
+                ),
+                policy=validated(Policy, {"level": self.level or None}),
+            )
+
+
+class EvidenceForm(BaseModel):
+    image: list[UploadFile] = []
+    true_label: list[str] = []
+    attacked_label: list[str] = []
+    # An empty text stands for an image without an original.
+    original: list[UploadFile | Annotated[str, Field(max_length=0)]] = []
+    victim: list[str] = []
+    title: str | None = None
+
+    def submit(self, site: Site, actor: Actor, **target: Any) -> tuple[str, int]:
+        def read(upload: Any) -> Upload:
+            return (
+                Upload("", b"")
+                if isinstance(upload, str)
+                else Upload(upload.filename or "image", bytes_of(upload, limits.IMAGE_BYTES))
+            )
+
+        images, originals = (
+            [read(each) for each in self.image if _given(each)],
+            list(map(read, self.original)),
+        )
+        has_originals = any(each.data for each in originals)
+        submitted = (
+            in_step(images, self.true_label, self.attacked_label, originals if has_originals else [])
+            if images
+            else []
+        )
+        return submit(site, actor, submitted, self.victim, title=self.title, **target)
+
+
+def bytes_of(upload: UploadFile, limit: int) -> bytes:
+    if (upload.size or 0) > limit:
+        raise TooLarge(f"{upload.filename} is larger than {limit // limits.MIB} MiB")
+    return upload.file.read()
+
+
+def attachment(data: bytes | str, name: str, media_type: str) -> Response:
+    """Names are made of ids, never of users' text."""
+    return Response(
+        data, media_type=media_type, headers={"content-disposition": f'attachment; filename="{name}"'}
+    )
+
+
+def bundle_file(
+    site: Site, actor: Actor, case_id: str, attempt: int | None, buyer: str | None, for_arbiter: bool = False
+) -> Response:
+    bundle = exports.case_bundle(site, actor, case_id, attempt, buyer, for_arbiter)
+    return attachment(bundle, f"case-{case_id}{'-arbiter' if for_arbiter else ''}.zip", "application/zip")
+
+
+class _CopyFile(FileResponse):
+    # Each chunk is a trip to a thread, so small ones would cost more than the sending.
+    chunk_size = 512 * 1024
+
+
+def download(request: Request, site: Site, actor: Actor, copy_id: str) -> Response:
+    path, digest = copies.file_of(site, actor, copy_id)
+    headers = {"etag": f'"{digest}"'}
+    if digest in re.findall(r"[0-9a-f]{64}", request.headers.get("if-none-match", "")):
+        return Response(status_code=304, headers=headers)
+    if request.method == "GET":
+        copies.record_download(site, actor, copy_id, request.headers.get("range"))
+    return _CopyFile(
+        path, headers=headers, media_type="application/octet-stream", filename=f"taggant-{copy_id}.pt"
+    )

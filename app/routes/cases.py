@@ -1,0 +1,99 @@
+from typing import Annotated, Any
+
+from fastapi import File, Response
+from fastapi.responses import HTMLResponse
+
+from taggant import limits
+from taggant.service import cases, exports
+from taggant.service.lookup import PAGE
+from taggant.service.site import Site
+from taggant.service.views import Actor, CaseSummary, CaseView, Order, Page
+
+from ..forms import REPORT_HEADERS, Attempt, EvidenceForm, Limit, Offset, bundle_file, with_tensors
+from ..guard import ADMIN, SELLER, Caller, TheSite
+from .routing import api_router, file_of_type
+
+admin, seller = api_router("cases", ADMIN), api_router("cases", SELLER, limits.CASE_UPLOAD_BYTES)
+ROUTERS = (admin, seller)
+Evidence = Annotated[EvidenceForm, File()]
+LATER: dict[int | str, dict[str, Any]] = {
+    202: {"model": CaseView, "description": "A worker will finish the trace"}
+}
+
+
+def _traced(
+    site: Site, actor: Actor, form: EvidenceForm, response: Response, page: dict[str, Any], **target: str
+) -> CaseView:
+    case = cases.get_case(site, *form.submit(site, actor, **target), **page)
+    response.status_code = 202 if case.status in ("queued", "building") else 201
+    return case
+
+
+@seller.post("/models/{model_id}/traces", status_code=201, responses=LATER)
+async def open_case(
+    site: TheSite,
+    actor: Caller,
+    model_id: str,
+    form: Evidence,
+    response: Response,
+    limit: Limit = PAGE,
+    order: Order = "score",
+) -> CaseView:
+    page = {"limit": limit, "order": order}
+    return await with_tensors(_traced, site, actor, form, response, page, model_reference=model_id)
+
+
+@seller.post("/traces/{case_id}/evidence", status_code=201, responses=LATER)
+async def add_evidence(
+    site: TheSite,
+    actor: Caller,
+    case_id: str,
+    form: Evidence,
+    response: Response,
+    limit: Limit = PAGE,
+    order: Order = "score",
+) -> CaseView:
+    """Trace the case again with more images, or a victim. Earlier results are kept."""
+    return await with_tensors(
+        _traced, site, actor, form, response, {"limit": limit, "order": order}, case_id=case_id
+    )
+
+
+@seller.get("/traces")
+def list_cases(site: TheSite, offset: Offset = 0, limit: Limit = PAGE) -> Page[CaseSummary]:
+    return cases.list_cases(site, offset, limit)
+
+
+@seller.get("/traces/{case_id}")
+def get_case(
+    site: TheSite,
+    case_id: str,
+    attempt: Attempt = None,
+    offset: Offset = 0,
+    limit: Limit = PAGE,
+    order: Order = "score",
+) -> CaseView:
+    return cases.get_case(site, case_id, attempt, offset, limit, order)
+
+
+@seller.get("/traces/{case_id}/report", response_class=HTMLResponse)
+def report(site: TheSite, case_id: str, attempt: Attempt = None, buyer_id: str | None = None) -> Response:
+    return HTMLResponse(exports.case_report(site, case_id, attempt, buyer_id), headers=REPORT_HEADERS)
+
+
+@seller.post("/traces/{case_id}/bundle", response_class=Response, responses=file_of_type("application/zip"))
+def bundle(
+    site: TheSite, actor: Caller, case_id: str, attempt: Attempt = None, buyer_id: str | None = None
+) -> Response:
+    """Safe to hand to the accused."""
+    return bundle_file(site, actor, case_id, attempt, buyer_id)
+
+
+@admin.post(
+    "/traces/{case_id}/arbiter-bundle", response_class=Response, responses=file_of_type("application/zip")
+)
+def arbiter_bundle(
+    site: TheSite, actor: Caller, case_id: str, attempt: Attempt = None, buyer_id: str | None = None
+) -> Response:
+    """Holds the unmarked classifier and the named buyer's secret."""
+    return bundle_file(site, actor, case_id, attempt, buyer_id, for_arbiter=True)

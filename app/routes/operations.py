@@ -1,0 +1,41 @@
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse, RedirectResponse
+
+from taggant.service import journal
+from taggant.service.lookup import PAGE
+from taggant.service.views import JournalView, Page
+
+from ..forms import Limit, Offset
+from ..guard import ANY_ROLE, SELLER, TheSite, guard
+from .routing import api_router
+
+public = APIRouter(tags=["operations"], route_class=guard(None))
+seller, anyone = api_router("operations", SELLER), api_router("operations", ANY_ROLE)
+ROUTERS = (public, seller, anyone)
+
+
+@public.get("/", include_in_schema=False)
+def home() -> Response:
+    return RedirectResponse("/console/")
+
+
+@public.get("/healthz")
+def health(site: TheSite) -> dict[str, str]:
+    site.check()
+    return {"status": "ok"}
+
+
+@seller.get("/metrics", response_class=PlainTextResponse)
+def metrics(request: Request, site: TheSite) -> bytes:
+    exposition: bytes = request.app.state.metrics.exposition(site)
+    return exposition
+
+
+@seller.get("/journal")
+def list_journal(site: TheSite, offset: Offset = 0, limit: Limit = PAGE) -> Page[JournalView]:
+    return journal.list_entries(site, offset, limit)
+
+
+@anyone.get("/public-key", response_class=PlainTextResponse)
+def public_key(site: TheSite) -> str:
+    return journal.public_key(site)

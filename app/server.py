@@ -1,0 +1,48 @@
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from fastapi import FastAPI
+from fastapi.staticfiles import StaticFiles
+
+from taggant.logs import log_as_json
+from taggant.service.site import Site
+
+from . import console, routes
+from .guard import Doorman
+from .observing import Metrics, Observed
+from .problems import MEDIA_TYPE, Problem, answer_with_problems
+
+REFUSAL = {
+    "description": "A problem document",
+    "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}},
+}
+
+
+def create_app(site: Site) -> FastAPI:
+    refusals: dict[int | str, dict[str, Any]] = {"4XX": REFUSAL, "5XX": REFUSAL}
+    # The interactive documentation pages would load scripts from other hosts.
+    app = FastAPI(
+        title="Taggant", version=version("taggant"), docs_url=None, redoc_url=None, responses=refusals
+    )
+    app.state.site, app.state.doorman, app.state.metrics = site, Doorman(site), Metrics()
+    app.add_middleware(Observed, metrics=app.state.metrics)
+    answer_with_problems(app)
+    for router in (*routes.ROUTERS, *console.ROUTERS):
+        app.include_router(router)
+    app.mount("/static", StaticFiles(directory=Path(console.__file__).with_name("static")))
+    return app
+
+
+def serve(site: Site, host: str, port: int) -> None:
+    log_as_json()
+    uvicorn.run(
+        create_app(site),
+        host=host,
+        port=port,
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=10,
+    )
