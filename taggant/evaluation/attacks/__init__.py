@@ -1,0 +1,62 @@
+"""The attacks that a buyer might run. Each is seeded, has a budget, and has its results checked."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from taggant.errors import InvalidInput
+from taggant.tracing.copies import Model, predict
+
+from ..plan import BUDGETS, AttackName
+from . import art
+from .oracle import Attempt, Oracle, run_together
+from .qeba import qeba
+from .surfree import surfree
+
+_SEARCHES = {"boundary": art.boundary, "hopskipjump": art.hopskipjump, "qeba": qeba, "surfree": surfree}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    # Where an attack failed, this holds the clean image.
+    images: Tensor
+    succeeded: Tensor
+    queries: Tensor
+    model_seconds: float
+
+
+def attack(
+    name: AttackName,
+    model: Model,
+    images: Tensor,
+    labels: Tensor,
+    seed: int,
+    budget: int | None = None,
+    device: torch.device | str = "cpu",
+) -> Outcome:
+    """Make `model`, which lies on `device`, get each float image wrong. Only PGD sees more than labels."""
+    if name not in BUDGETS:
+        raise InvalidInput(f"there is no attack {name!r}; choose from {', '.join(BUDGETS)}")
+    budget = BUDGETS[name] if budget is None else budget
+    if budget < 1:
+        raise InvalidInput("an attack needs a budget of at least 1")
+    oracle, clean = Oracle(model, device), images.contiguous().numpy()
+
+    if name == "pgd":
+        assert isinstance(model, nn.Module)
+        classes = predict(model, images[:1], device).shape[1]
+        found, queries = art.pgd(model, clean, labels.numpy(), classes, budget), [budget] * len(clean)
+    else:
+        attempts = [
+            Attempt(image, label, budget) for image, label in zip(clean, labels.tolist(), strict=True)
+        ]
+        randoms = np.random.default_rng(seed).spawn(len(attempts))
+        run_together(oracle, attempts, list(map(_SEARCHES[name], attempts, randoms)))
+        found = np.stack([attempt.image if attempt.best is None else attempt.best for attempt in attempts])
+        queries = [attempt.queries for attempt in attempts]
+
+    results = torch.from_numpy(found).clamp(0, 1)
+    succeeded = predict(model, results, device).argmax(1) != labels
+    return Outcome(results, succeeded, torch.tensor(queries), oracle.seconds)

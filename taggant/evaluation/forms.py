@@ -1,0 +1,64 @@
+"""The forms in which an adversarial example reaches a seller."""
+
+import io
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from taggant.inputs.images import to_bytes
+from taggant.tracing.copies import Model
+
+FARTHEST_PUSH = 4.0
+PUSHES = torch.logspace(0, 1, 25, base=FARTHEST_PUSH).tolist()
+REFINEMENTS = 6
+
+Codec = Callable[[Tensor], Tensor]
+
+
+def as_png(images: Tensor) -> Tensor:
+    """PNG loses nothing but the rounding."""
+    return (images.clamp(0, 1) * 255).round() / 255
+
+
+def as_jpeg(subsampling: str) -> Codec:
+    def through_file(image: Tensor) -> Tensor:
+        file = io.BytesIO()
+        Image.fromarray(to_bytes(image)).save(file, "JPEG", quality=90, subsampling=subsampling)
+        return torch.from_numpy(np.array(Image.open(file))).permute(2, 0, 1) / 255
+
+    return lambda images: torch.stack([through_file(image) for image in images])
+
+
+# Each form's codec, and whether it must fool the victim rather than the source.
+FORMS: dict[str, tuple[Codec, bool]] = {
+    "saved": (as_png, False),
+    "harmful": (as_png, True),
+    "harmful-jpeg": (as_jpeg("4:4:4"), True),
+    "harmful-jpeg-subsampled": (as_jpeg("4:2:0"), True),
+}
+
+
+def push(
+    model: Model, originals: Tensor, examples: Tensor, labels: Tensor, codec: Codec
+) -> tuple[Tensor, Tensor]:
+    """Stretch each perturbation just until its decoded file fools the model. Gives images, and which did."""
+    results = codec(examples)
+    short, enough = torch.ones(len(labels)), torch.full((len(labels),), torch.inf)
+
+    def attempt(which: Tensor, factors: Tensor) -> None:
+        if not which.any():
+            return
+        stretched = codec(torch.lerp(originals[which], examples[which], factors[which].view(-1, 1, 1, 1)))
+        fooled = torch.zeros_like(which)
+        fooled[which] = model(stretched).argmax(1) != labels[which]
+        results[fooled], enough[fooled] = stretched[fooled[which]], factors[fooled]
+        short[which & ~fooled] = factors[which & ~fooled]
+
+    for factor in PUSHES:
+        attempt(enough.isinf(), torch.full_like(short, factor))
+    for _ in range(REFINEMENTS):
+        attempt(enough.isfinite() & (enough > 1), (short + enough) / 2)
+    return results, enough.isfinite()

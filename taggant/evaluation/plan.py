@@ -1,0 +1,133 @@
+"""What an evaluation runs. Light enough to import without torch."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import Field, PositiveInt
+
+from taggant.options import Options, validated
+
+AttackName = Literal["boundary", "hopskipjump", "qeba", "surfree", "pgd"]
+Experiment = Literal["tracing", "collusion", "bare", "alpha", "untrained", "false-accusations", "evasion"]
+Preset = Literal["quick", "standard", "paper"]
+
+# Queries an image, or for PGD steps.
+BUDGETS: dict[AttackName, int] = {
+    "boundary": 20_000,
+    "hopskipjump": 5_000,
+    "qeba": 5_000,
+    "surfree": 5_000,
+    "pgd": 20,
+}
+LABEL_ONLY: tuple[AttackName, ...] = ("boundary", "hopskipjump", "qeba", "surfree")
+# Examples are made, kept and pooled in groups of this many from one copy.
+GROUP = 10
+OTHER_ALPHAS = (0.05, 0.1)
+# Ways to shed the marks, and their strengths. evasion.py says what each strength means.
+EVASIONS: dict[str, tuple[float, ...]] = {
+    "filter": (1e-4, 1e-3, 1e-2),
+    "prune": (0.2, 0.4, 0.6),
+    "quantise": (6, 4, 3),
+    "finetune": (1e-4, 1e-3, 3e-3),
+    "blur": (0.4, 0.5, 0.7),
+    "noise": (0.005, 0.01, 0.02),
+    "distil": (1, 4),
+}
+
+
+@dataclass(frozen=True)
+class Scenario:
+    attack: AttackName
+    budget: int
+    examples: int
+    # What is attacked: "copy", "cut" (no tracer), "pair" (two copies averaged), "bare", or one of EVASIONS.
+    target: str = "copy"
+    strength: float | None = None
+    alpha: float | None = None
+    untrained: bool = False
+
+    @property
+    def label(self) -> str:
+        parts = [
+            self.attack,
+            self.target if self.target != "copy" else "",
+            f"{self.strength:g}" if self.strength else "",
+            f"alpha {self.alpha:g}" if self.alpha else "",
+            "untrained" if self.untrained else "",
+        ]
+        return " ".join(filter(None, parts))
+
+    @property
+    def groups(self) -> range:
+        return range(-(-self.examples // GROUP))
+
+    @property
+    def is_side(self) -> bool:
+        return self.target not in ("copy", "cut", "pair") or self.alpha is not None or self.untrained
+
+
+class Plan(Options):
+    examples: PositiveInt = 200
+    side_examples: PositiveInt = 50
+    attacks: list[AttackName] = list(BUDGETS)
+    budgets: dict[AttackName, PositiveInt] = BUDGETS
+    experiments: list[Experiment] = ["tracing", "collusion", "bare", "false-accusations", "evasion"]
+    sources: PositiveInt = 5
+    # Really built: the sources, their victims, and for `paper` the innocent buyers too.
+    copies: int = Field(default=20, ge=4)
+    buyers: list[int] = Field(default=[5, 100, 1000], min_length=1)
+    pooled_buyers: int = Field(default=10_000, ge=2)
+    innocent_cases: PositiveInt = 20_000
+
+    def scenarios(self) -> list[Scenario]:
+        def each(attacks: Any, examples: int = self.side_examples, **details: Any) -> list[Scenario]:
+            return [Scenario(a, self.budgets[a], examples, **details) for a in attacks if a in self.attacks]
+
+        by_experiment = {
+            "tracing": each(BUDGETS, self.examples) + each(["pgd"], self.examples, target="cut"),
+            "collusion": each(["hopskipjump", "pgd"], self.examples, target="pair"),
+            "bare": each(["hopskipjump", "qeba", "surfree", "pgd"], target="bare"),
+            "alpha": [scenario for alpha in OTHER_ALPHAS for scenario in each(LABEL_ONLY, alpha=alpha)],
+            "untrained": each(["hopskipjump"], untrained=True),
+            "false-accusations": each(["hopskipjump", "pgd"], target="bare"),
+            "evasion": [
+                scenario
+                for target, strengths in EVASIONS.items()
+                for strength in strengths
+                for scenario in each(["pgd"], target=target, strength=strength)
+            ],
+        }
+        return list(dict.fromkeys(scenario for name in self.experiments for scenario in by_experiment[name]))
+
+
+_PRESETS: dict[Preset, dict[str, Any]] = {
+    "quick": {
+        "examples": 50,
+        "side_examples": 20,
+        "budgets": BUDGETS | {"boundary": 10_000},
+        "experiments": ["tracing", "collusion", "bare", "false-accusations"],
+        "innocent_cases": 2000,
+    },
+    "standard": {},
+    # The query counts are what ART's defaults spend.
+    "paper": {
+        "examples": 1000,
+        "side_examples": 1000,
+        "budgets": BUDGETS | {"boundary": 200_000, "hopskipjump": 24_600, "qeba": 24_600},
+    },
+}
+# Each innocent buyer costs a trained tracer, and there are no p-values to test.
+_FOR_PAPER_RECIPE: dict[str, Any] = {
+    "copies": 11,
+    "buyers": [2, 5, 10],
+    "pooled_buyers": 10,
+    "experiments": ["tracing", "alpha", "untrained", "bare"],
+}
+
+
+def make_plan(preset: Preset, recipe: str, **overrides: Any) -> Plan:
+    values = _PRESETS[preset] | (_FOR_PAPER_RECIPE if recipe == "paper" else {})
+    budgets = values.get("budgets", BUDGETS) | (overrides.pop("budgets", None) or {})
+    return validated(
+        Plan, values | {name: value for name, value in overrides.items() if value} | {"budgets": budgets}
+    )

@@ -1,0 +1,119 @@
+"""Run an evaluation on every core, or on the GPU. Whatever is already in its folder is not made again."""
+
+import multiprocessing
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from threadpoolctl import threadpool_limits
+
+from taggant.errors import InvalidInput
+from taggant.progress import Stages
+
+from .cases import trace_group
+from .examples import make_group, sources_of
+from .fidelity import measure_copy
+from .innocence import draws_in, kinds_in, try_innocents
+from .plan import Plan
+from .results import Results, collect
+from .study import Study
+
+DRAWS_A_JOB = 20
+# What a step of PGD costs in queries, for the estimate of the time left.
+PGD_STEP = 20
+
+# A function of a study, its other arguments, and its rough cost.
+Job = tuple[Callable[..., Any], tuple[Any, ...], float]
+
+
+def run_evaluation(folder: Path, plan: Plan, stages: Stages, processes: int | None = None) -> Results:
+    study = Study(folder)
+    _check(plan, study.recipe.name)
+    groups = [(scenario, group) for scenario in plan.scenarios() for group in scenario.groups]
+    traced = [(scenario, group) for scenario, group in groups if scenario.target != "bare"]
+    innocence = [
+        (kind, draws_in(plan)[start : start + DRAWS_A_JOB])
+        for kind in (kinds_in(plan) if "false-accusations" in plan.experiments else ())
+        for start in draws_in(plan)[::DRAWS_A_JOB]
+    ]
+    with _executor(processes) as executor:
+
+        def stage(title: str, jobs: Sequence[Job]) -> list[Any]:
+            costs = {executor.submit(_work, folder, function, *args): cost for function, args, cost in jobs}
+            progress, done, total = stages(title), 0.0, sum(costs.values())
+            for future in as_completed(costs):
+                future.result()
+                done += costs[future]
+                progress(done / total)
+            progress(1)
+            return [future.result() for future in costs]
+
+        indices = range(plan.copies)
+        stage(
+            "Making copies", [(Study.make_copy, (i,), 1) for i in indices if not study.copy_path(i).exists()]
+        )
+        attacks: list[Job] = [
+            (
+                make_group,
+                (plan, scenario, group),
+                scenario.budget * (PGD_STEP if scenario.attack == "pgd" else 1),
+            )
+            for scenario, group in groups
+            if not study.group_path(scenario, group, sources_of(scenario, plan), plan.copies).exists()
+        ]
+        stage("Attacking", attacks)
+        fidelity = stage("Measuring accuracy", [(measure_copy, (index,), 1) for index in indices])
+        cases = stage("Tracing", [(trace_group, (plan, *each), 1) for each in traced])
+        tallies = stage("Trying innocent buyers", [(try_innocents, (plan, *each), 1) for each in innocence])
+
+    by_scenario: dict[Any, list[Any]] = {}
+    for (scenario, _), found in zip(traced, cases, strict=True):
+        by_scenario.setdefault(scenario, []).extend(found)
+    return collect(study, plan, fidelity, by_scenario, [tally for some in tallies for tally in some])
+
+
+def _check(plan: Plan, recipe: str) -> None:
+    if min(plan.buyers) < 2 or ("collusion" in plan.experiments and max(plan.buyers) < 3):
+        raise InvalidInput("a line-up needs at least one innocent buyer")
+    if recipe == "paper" and max(plan.pooled_buyers, *plan.buyers) >= plan.copies:
+        raise InvalidInput(
+            "under `paper` each buyer and the victim need a copy, so ask for more copies than buyers"
+        )
+    unsuited = {"paper": "false-accusations", "keyed": "untrained"}[recipe]
+    if unsuited in plan.experiments:
+        raise InvalidInput(f"the experiment {unsuited} does not apply to the recipe `{recipe}`")
+
+
+@contextmanager
+def _executor(processes: int | None) -> Iterator[Executor]:
+    # One process keeps a GPU busy. On CPUs, processes of one thread beat one process of many.
+    processes = processes or (1 if torch.cuda.is_available() else os.cpu_count() or 1)
+    executor = (
+        ThreadPoolExecutor(1)
+        if processes == 1
+        else ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"), _use_one_thread)
+    )
+    try:
+        yield executor
+    finally:
+        executor.shutdown(cancel_futures=True)
+        _open.cache_clear()
+
+
+def _use_one_thread() -> None:
+    torch.set_num_threads(1)
+    threadpool_limits(1)
+
+
+@lru_cache(maxsize=1)
+def _open(folder: Path) -> Study:
+    return Study(folder)
+
+
+def _work(folder: Path, function: Callable[..., Any], *args: Any) -> Any:
+    return function(_open(folder), *args)

@@ -1,0 +1,130 @@
+"""The folder of an evaluation: one classifier, one fitted recipe, its copies and the examples made on them."""
+
+import dataclasses
+import hashlib
+import json
+import zlib
+from functools import cache, cached_property
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from taggant.errors import InvalidInput
+from taggant.files import write_whole
+from taggant.inputs.classifiers import Inspected, restore_classifier
+from taggant.options import ClassifierSpec, Marking
+from taggant.tracing import (
+    Keyring,
+    Recipe,
+    Secret,
+    dump_recipe,
+    fit_recipe,
+    keyring_of,
+    load_recipe,
+    release_copy,
+)
+from taggant.tracing.copies import accuracy
+
+from .plan import Scenario
+
+Tensors = dict[str, Tensor]
+
+
+def save_tensors(path: Path, tensors: Tensors) -> None:
+    write_whole(
+        path, safetensors.torch.save({name: value.contiguous().clone() for name, value in tensors.items()})
+    )
+
+
+def start_study(
+    folder: Path, seller: Inspected, held_out: Inspected | None, marking: Marking, seed: int
+) -> None:
+    """Fit the recipe on the seller's samples. Without held-out samples, half of the seller's are set aside."""
+    cut = len(seller.labels) if held_out else len(seller.labels) // 2
+    samples = {
+        "fit_images": seller.images[:cut],
+        "fit_labels": seller.labels[:cut],
+        "images": held_out.images if held_out else seller.images[cut:],
+        "labels": held_out.labels if held_out else seller.labels[cut:],
+    }
+    digest = hashlib.sha256(seller.network.stored)
+    for tensor in samples.values():
+        digest.update(tensor.numpy().tobytes())
+    described = {"spec": seller.spec.model_dump(), "marking": marking.model_dump(), "seed": seed}
+    identity = json.dumps(described | {"inputs": digest.hexdigest()})
+    if (folder / "study.json").exists():
+        if (folder / "study.json").read_text() != identity:
+            raise InvalidInput(
+                f"{folder} holds a run with another model, samples, marking or seed; choose a new folder"
+            )
+        return
+    recipe = fit_recipe(seller.classifier, samples["fit_images"], samples["fit_labels"], marking)
+    write_whole(folder / "classifier", seller.network.stored)
+    write_whole(folder / "recipe.safetensors", dump_recipe(recipe))
+    save_tensors(folder / "samples.safetensors", samples)
+    write_whole(folder / "study.json", identity.encode())
+
+
+class Study:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        described = json.loads((folder / "study.json").read_text())
+        self.seed, self.spec = described["seed"], ClassifierSpec(**described["spec"])
+        classifier = restore_classifier(self.spec, (folder / "classifier").read_bytes())
+        self.recipe = load_recipe((folder / "recipe.safetensors").read_bytes(), classifier)
+        samples = safetensors.torch.load_file(folder / "samples.safetensors")
+        self.fit_images, self.fit_labels = samples["fit_images"], samples["fit_labels"]
+        self.images, self.labels = samples["images"], samples["labels"]
+        self.secret = cache(self._secret)
+        self.strangers = cache(self._strangers)
+
+    def random(self, *purpose: object) -> np.random.Generator:
+        return np.random.default_rng([self.seed, zlib.crc32(repr(purpose).encode())])
+
+    @cached_property
+    def bare_scores(self) -> Tensor:
+        return self.recipe.run(self.images)
+
+    def recipe_for(self, scenario: Scenario) -> Recipe:
+        return dataclasses.replace(self.recipe, alpha=scenario.alpha) if scenario.alpha else self.recipe
+
+    def copy_path(self, index: int) -> Path:
+        return self.folder / "copies" / f"{index}.safetensors"
+
+    def group_path(self, scenario: Scenario, group: int, sources: int, copies: int) -> Path:
+        source, victim, partner = roles(group, sources, copies)
+        name = f"{scenario.label} {scenario.budget}".replace(" ", "-")
+        return (
+            self.folder / "examples" / name / f"{group}-of-{sources}-{source}-{victim}-{partner}.safetensors"
+        )
+
+    def make_copy(self, index: int) -> None:
+        release = release_copy(self.recipe, self.fit_images, self.fit_labels, self.random("copy", index))
+        save_tensors(self.copy_path(index), release.secret)
+
+    def accuracy_of(self, scores: Tensor) -> float:
+        return accuracy(scores, self.labels)
+
+    def _secret(self, index: int, untrained: bool = False) -> Secret:
+        if not untrained:
+            return safetensors.torch.load_file(self.copy_path(index))
+        idle = dataclasses.replace(self.recipe, settings=self.recipe.settings | {"epochs": 0})
+        return idle.draw_secret(self.fit_images, self.random("untrained", index))
+
+    def _strangers(self, count: int) -> Keyring:
+        """Real keys of buyers who attack nothing."""
+        random = self.random("strangers")
+        return keyring_of([self.recipe.draw_secret(self.fit_images, random) for _ in range(count)])
+
+
+def roles(group: int, sources: int, copies: int) -> tuple[int, int, int]:
+    """The copy that a group attacks, the victim chosen for it beforehand, and its partner in a collusion."""
+    source = group % sources
+    return source % copies, (source + 1) % copies, (source + 2) % copies
+
+
+def joined(groups: list[Tensors]) -> Tensors:
+    return {name: torch.cat([group[name] for group in groups]) for name in groups[0]}
