@@ -1,0 +1,52 @@
+"""What the commands that work on a deployment share."""
+
+import getpass
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from .output import print_json, print_table
+
+if TYPE_CHECKING:
+    from taggant.service.site import Site
+    from taggant.service.views import Actor
+
+ModelName = Annotated[str, Argument(metavar="MODEL", help="A name or an id.")]
+BuyerName = Annotated[str, Argument(metavar="BUYER", help="A name or an id.")]
+Offset = Annotated[int, Option(min=0, max=10**9, help="Rows to skip.")]
+Limit = Annotated[int, Option(min=1, max=10**9, help="Rows to show.")]
+
+
+def open_site() -> "Site":
+    from taggant.service.site import Site
+
+    return Site()
+
+
+def operator() -> "Actor":
+    """Whoever can run commands has the database, and so is an admin."""
+    from taggant.service.views import Actor
+
+    user = f"user {os.getuid()}"
+    with suppress(KeyError, OSError):
+        user = getpass.getuser()
+    return Actor(name=f"{user} (command line)", role="admin")
+
+
+def show(result: Any, as_json: bool, columns: Sequence[str]) -> None:
+    """A view, a list of them, or a page of them."""
+    dumped = (
+        [each.model_dump(mode="json") for each in result]
+        if isinstance(result, list)
+        else result.model_dump(mode="json")
+    )
+    if as_json:
+        print_json(dumped)
+        return
+    rows = dumped if isinstance(dumped, list) else dumped.get("items", [dumped])
+    print_table([{column: row[column] for column in columns} for row in rows])
+    if isinstance(dumped, dict) and dumped.get("total", 0) > len(rows):
+        print(f"{len(rows)} of {dumped['total']}; see --offset and --limit.")

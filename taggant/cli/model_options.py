@@ -1,0 +1,41 @@
+"""The options that describe a classifier, which `models add` and `evaluate` share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from taggant.errors import InvalidInput, blaming_input
+from taggant.options import Preprocessing, RecipeName, preprocessing_from_text
+
+Samples = Annotated[
+    Path,
+    Option(help="Labelled images that the model was not trained on: class folders, a CSV, a zip or an .npz."),
+]
+File = Annotated[Path | None, Option(help="TorchScript, .pt2, or what `taggant train` wrote.")]
+Architecture = Annotated[
+    str | None, Option(help="A torchvision or timm name. Alone, a pretrained timm model.")
+]
+Weights = Annotated[Path | None, Option(help="Safetensors or a state dict for the architecture.")]
+Size = Annotated[str | None, Option(help="The input size, as 224 or 32x48, if not the samples'.")]
+Mean = Annotated[str | None, Option(help="Subtracted from pixels in [0, 1], as 0.485,0.456,0.406.")]
+Std = Annotated[str | None, Option(help="Pixels are then divided by this.")]
+Classes = Annotated[
+    str | None, Option(help="Class names in order: between commas, or a file with one a line.")
+]
+Recipe = Annotated[RecipeName | None, Option(help="How copies are marked.", show_default="keyed")]
+Alpha = Annotated[float | None, Option(help="The tracer's weight.", show_default="0.3, or 0.15 under paper")]
+AccuracyBudget = Annotated[float | None, Option(help="Points the average copy may lose.", show_default="0.3")]
+
+
+def model_bytes(file: Path | None, weights: Path | None) -> bytes | None:
+    if file and weights:
+        raise InvalidInput("give --file or --weights, not both")
+    return path.read_bytes() if (path := file or weights) else None
+
+
+def preprocessing(size: str | None, mean: str | None, std: str | None, classes: str | None) -> Preprocessing:
+    if classes and "," not in classes:
+        with blaming_input("the class names cannot be read"):
+            classes = Path(classes).read_text("utf-8-sig")
+    return preprocessing_from_text(size, mean, std, classes)

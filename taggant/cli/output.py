@@ -1,0 +1,72 @@
+"""Tables, JSON and progress. Results go to standard output, and progress to standard error."""
+
+import json
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import typer
+
+from taggant.figures import shown
+from taggant.progress import Progress, Stages
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+# In a log, a bar becomes a line this often.
+SECONDS_A_LINE = 10
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_table(rows: Sequence[Mapping[str, Any]], title: str | None = None) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    if not rows:
+        print("None yet.")
+        return
+    table = Table(*rows[0], title=title, title_justify="left", box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*map(shown, row.values()))
+    # No markup: names are users' text.
+    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 200).print(
+        table
+    )
+
+
+def note(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def showing_progress() -> Iterator[Stages]:
+    if not sys.stderr.isatty():
+        yield _logged_stage
+        return
+    from rich.console import Console
+    from rich.progress import Progress as Bars
+
+    with Bars(console=Console(stderr=True), speed_estimate_period=600) as bars:
+
+        def stage(title: str) -> Progress:
+            task = bars.add_task(title.replace("[", r"\["), total=1)
+            return lambda done: bars.update(task, completed=done)
+
+        yield stage
+
+
+def _logged_stage(title: str) -> Progress:
+    started = last = time.monotonic()
+    note(title)
+
+    def progress(done: float) -> None:
+        nonlocal last
+        if 0 < done < 1 and time.monotonic() - last > SECONDS_A_LINE:
+            last = time.monotonic()
+            note(f"{title}: {done:.0%}, about {(last - started) * (1 - done) / done:.0f} s left")
+
+    return progress

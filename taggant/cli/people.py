@@ -1,0 +1,95 @@
+"""Buyers, and the seller's own tokens."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option, Typer
+
+from taggant import limits
+from taggant.errors import InvalidInput
+
+from .common import BuyerName, Limit, Offset, open_site, operator, show
+from .output import AsJson
+
+buyers = Typer(name="buyers", help="Add, list, suspend and reinstate buyers.")
+tokens = Typer(name="tokens", help="Give the seller's staff their own tokens.")
+BUYER_COLUMNS = ("id", "name", "suspended")
+TOKEN_COLUMNS = ("id", "name", "role", "expires_at", "last_used_at", "revoked")
+SECRET_COLUMNS = ("id", "name", "token")
+
+
+@buyers.command("add")
+def add_buyers(
+    names: Annotated[list[str] | None, Argument(metavar="NAME...")] = None,
+    csv: Annotated[Path | None, Option(help="A CSV file with a 'name' column.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Add buyers, and show their tokens this once."""
+    from taggant.service.buyers import add_buyers, names_in_csv
+
+    wanted = (names or []) + (names_in_csv(csv.read_bytes(), csv.name) if csv else [])
+    if not wanted:
+        raise InvalidInput("give a name, or --csv")
+    added = add_buyers(open_site(), operator(), wanted)
+    show(added[0] if len(added) == 1 and not csv else added, as_json, SECRET_COLUMNS)
+
+
+@buyers.command("list")
+def list_buyers(search: str = "", offset: Offset = 0, limit: Limit = 100, as_json: AsJson = False) -> None:
+    """List buyers."""
+    from taggant.service.buyers import list_buyers
+
+    show(list_buyers(open_site(), offset, limit, search), as_json, BUYER_COLUMNS)
+
+
+@buyers.command()
+def suspend(buyer: BuyerName, as_json: AsJson = False) -> None:
+    """Stop a buyer's downloads. Its copies are still traced."""
+    from taggant.service.buyers import set_suspended
+
+    show(set_suspended(open_site(), operator(), buyer, True), as_json, BUYER_COLUMNS)
+
+
+@buyers.command()
+def reinstate(buyer: BuyerName, as_json: AsJson = False) -> None:
+    """Let a suspended buyer download again."""
+    from taggant.service.buyers import set_suspended
+
+    show(set_suspended(open_site(), operator(), buyer, False), as_json, BUYER_COLUMNS)
+
+
+@buyers.command()
+def replace_token(buyer: BuyerName, as_json: AsJson = False) -> None:
+    """Give a buyer a new token. The old one stops working."""
+    from taggant.service.buyers import replace_token
+
+    show(replace_token(open_site(), operator(), buyer), as_json, SECRET_COLUMNS)
+
+
+@tokens.command("add")
+def add_token(
+    name: str,
+    role: Literal["admin", "investigator"] = "investigator",
+    days: Annotated[int | None, Option(min=1, max=limits.TOKEN_DAYS, show_default="no expiry")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a named token, and show it this once."""
+    from taggant.service.access import add_token
+
+    show(add_token(open_site(), operator(), name, role, days), as_json, SECRET_COLUMNS)
+
+
+@tokens.command("list")
+def list_tokens(offset: Offset = 0, limit: Limit = 100, as_json: AsJson = False) -> None:
+    """List the seller's tokens."""
+    from taggant.service.access import list_tokens
+
+    show(list_tokens(open_site(), offset, limit), as_json, TOKEN_COLUMNS)
+
+
+@tokens.command()
+def revoke(token_id: str, as_json: AsJson = False) -> None:
+    """Stop a token, and its console sessions."""
+    from taggant.service.access import revoke_token
+
+    show(revoke_token(open_site(), operator(), token_id), as_json, TOKEN_COLUMNS)

@@ -1,0 +1,63 @@
+"""Checking what the seller has signed for."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option, Typer
+
+from .common import Limit, Offset, open_site, show
+from .output import AsJson, print_json
+
+journal = Typer(name="journal", help="Read and check the journal.")
+
+
+def verify(
+    bundle: Path,
+    public_key: Annotated[Path, Option(help="The seller's key, as you got it before the dispute.")],
+    manifest: Annotated[
+        Path | None, Option(help="The named buyer's manifest, as it came with the copy.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check a case bundle offline. The exit status is 1 if anything differs."""
+    from taggant.record.bundle import verify_bundle
+
+    result = verify_bundle(bundle, public_key.read_bytes(), manifest.read_bytes() if manifest else None)
+    _conclude(result.checked, result.differences, as_json)
+
+
+def public_key() -> None:
+    """Print the key that checks this seller's manifests and bundles."""
+    from taggant.service.journal import public_key
+
+    print(public_key(open_site()), end="")
+
+
+@journal.command("list")
+def list_entries(offset: Offset = 0, limit: Limit = 100, as_json: AsJson = False) -> None:
+    """List entries, newest first."""
+    from taggant.service.journal import list_entries
+
+    show(list_entries(open_site(), offset, limit), as_json, ("number", "content"))
+
+
+@journal.command()
+def check(
+    manifest: Annotated[
+        list[Path] | None, Option(help="A buyer's manifest, whose head must still be there.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check that no entry has been changed or cut off. The exit status is 1 if one has."""
+    from taggant.service.journal import journal_faults
+
+    faults = journal_faults(open_site(), [path.read_bytes() for path in manifest or ()])
+    _conclude([] if faults else ["the journal is unbroken, and holds every manifest's head"], faults, as_json)
+
+
+def _conclude(checked: list[str], differences: list[str], as_json: bool) -> None:
+    if as_json:
+        print_json({"valid": not differences, "checked": checked, "differences": differences})
+    else:
+        print(*(f"ok: {line}" for line in checked), *(f"DIFFERS: {line}" for line in differences), sep="\n")
+    raise Exit(1 if differences else 0)
