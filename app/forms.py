@@ -70,9 +70,7 @@ class ModelForm(BaseModel):
                 file=self.weights.file.read() if self.weights and _given(self.weights) else None,
                 architecture=self.architecture or None,
                 preprocessing=preprocessing_from_text(self.size, self.mean, self.std, self.classes),
-                marking=validated(
-                    Marking, {name: getattr(self, name) or None for name in Marking.model_fields}
-                ),
+                marking=validated(Marking, {name: getattr(self, name) or None for name in Marking.model_fields}),
                 policy=validated(Policy, {"level": self.level or None}),
             )
 
@@ -100,9 +98,7 @@ class EvidenceForm(BaseModel):
         )
         has_originals = any(each.data for each in originals)
         submitted = (
-            in_step(images, self.true_label, self.attacked_label, originals if has_originals else [])
-            if images
-            else []
+            in_step(images, self.true_label, self.attacked_label, originals if has_originals else []) if images else []
         )
         return submit(site, actor, submitted, self.victim, title=self.title, **target)
 
@@ -115,9 +111,7 @@ def bytes_of(upload: UploadFile, limit: int) -> bytes:
 
 def attachment(data: bytes | str, name: str, media_type: str) -> Response:
     """Names are made of ids, never of users' text."""
-    return Response(
-        data, media_type=media_type, headers={"content-disposition": f'attachment; filename="{name}"'}
-    )
+    return Response(data, media_type=media_type, headers={"content-disposition": f'attachment; filename="{name}"'})
 
 
 def bundle_file(
@@ -139,6 +133,4 @@ def download(request: Request, site: Site, actor: Actor, copy_id: str) -> Respon
         return Response(status_code=304, headers=headers)
     if request.method == "GET":
         copies.record_download(site, actor, copy_id, request.headers.get("range"))
-    return _CopyFile(
-        path, headers=headers, media_type="application/octet-stream", filename=f"taggant-{copy_id}.pt"
-    )
+    return _CopyFile(path, headers=headers, media_type="application/octet-stream", filename=f"taggant-{copy_id}.pt")

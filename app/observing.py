@@ -31,9 +31,7 @@ class Metrics:
             ["method", "route", "status"],
             registry=self._registry,
         )
-        self._jobs = Gauge(
-            "taggant_jobs", "Jobs in the whole deployment", ["kind", "status"], registry=self._registry
-        )
+        self._jobs = Gauge("taggant_jobs", "Jobs in the whole deployment", ["kind", "status"], registry=self._registry)
 
     def exposition(self, site: Site) -> bytes:
         self._jobs.clear()

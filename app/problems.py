@@ -43,10 +43,7 @@ def answer_with_problems(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     def malformed(request: Request, error: RequestValidationError) -> Response:
-        causes = (
-            f"{'.'.join(map(str, each['loc'][1:] or each['loc']))}: {each['msg']}"
-            for each in error.errors()[:5]
-        )
+        causes = (f"{'.'.join(map(str, each['loc'][1:] or each['loc']))}: {each['msg']}" for each in error.errors()[:5])
         return problem(request, 422, "; ".join(causes))
 
     @app.exception_handler(OSError)

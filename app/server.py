@@ -23,9 +23,7 @@ REFUSAL = {
 def create_app(site: Site) -> FastAPI:
     refusals: dict[int | str, dict[str, Any]] = {"4XX": REFUSAL, "5XX": REFUSAL}
     # The interactive documentation pages would load scripts from other hosts.
-    app = FastAPI(
-        title="Taggant", version=version("taggant"), docs_url=None, redoc_url=None, responses=refusals
-    )
+    app = FastAPI(title="Taggant", version=version("taggant"), docs_url=None, redoc_url=None, responses=refusals)
     app.state.site, app.state.doorman, app.state.metrics = site, Doorman(site), Metrics()
     app.add_middleware(Observed, metrics=app.state.metrics)
     answer_with_problems(app)

@@ -64,7 +64,7 @@ def blaming_input(what: str) -> Iterator[None]:
     """Report whatever a library raises on a user's file as that file's fault."""
     try:
         yield
-    except (TaggantError, MemoryError):
+    except TaggantError:
         raise
     except Exception as error:
         raise InvalidInput(f"{what}: {summary(error)}") from error

@@ -24,18 +24,14 @@ class Options(BaseModel):
 
 class Marking(Options):
     recipe: RecipeName = "keyed"
-    alpha: float | None = Field(
-        default=None, gt=0, le=0.5, description="The tracer's weight, if not the recipe's."
-    )
+    alpha: float | None = Field(default=None, gt=0, le=0.5, description="The tracer's weight, if not the recipe's.")
     accuracy_budget: float = Field(
         default=0.3, gt=0, le=20, description="Points of accuracy that marking may cost the average copy."
     )
 
 
 class Policy(Options):
-    level: float = Field(
-        default=DEFAULT_LEVEL, gt=0, le=0.05, description="The chance of a false accusation a case."
-    )
+    level: float = Field(default=DEFAULT_LEVEL, gt=0, le=0.05, description="The chance of a false accusation a case.")
 
 
 class Preprocessing(Options):
@@ -89,24 +85,16 @@ def validated(kind: type[AnyOptions], values: dict[str, Any]) -> AnyOptions:
         raise InvalidInput(f"{first['loc'][0]}: {first['msg']}") from None
 
 
-def preprocessing_from_text(
-    size: str | None, mean: str | None, std: str | None, classes: str | None
-) -> Preprocessing:
+def preprocessing_from_text(size: str | None, mean: str | None, std: str | None, classes: str | None) -> Preprocessing:
     """As typed: "224" or "32x48", "0.485,0.456,0.406", and class names on lines or between commas."""
     sides = re.findall(r"[^\s,xX]+", size or "")
-    numbers = {
-        name: re.findall(r"[^\s,;()\[\]]+", text or "") for name, text in (("mean", mean), ("std", std))
-    }
+    numbers = {name: re.findall(r"[^\s,;()\[\]]+", text or "") for name, text in (("mean", mean), ("std", std))}
     for name, values in numbers.items():
         if len(values) not in (0, 1, 3):
             raise InvalidInput(f"{name} must be one number or three, with a point for decimals")
     if bool(numbers["mean"]) != bool(numbers["std"]):
         raise InvalidInput("mean and std must be given together")
     listed = (classes or "").strip()
-    names = [
-        name.strip()
-        for name in (listed.splitlines() if "\n" in listed else listed.split(","))
-        if name.strip()
-    ]
+    names = [name.strip() for name in (listed.splitlines() if "\n" in listed else listed.split(",")) if name.strip()]
     values_by_name = numbers | {"size": sides * 2 if len(sides) == 1 else sides, "class_names": names}
     return validated(Preprocessing, {name: values or None for name, values in values_by_name.items()})

@@ -14,3 +14,8 @@ def no_progress(done: float) -> None:
 
 def no_stages(title: str) -> Progress:
     return no_progress
+
+
+def part_of(progress: Progress, number: int, parts: int) -> Progress:
+    """The progress of one of several equal parts, counted from 0."""
+    return lambda done: progress((number + done) / parts)

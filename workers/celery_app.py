@@ -45,6 +45,4 @@ def main(concurrency: int) -> None:
         raise InvalidInput("set TAGGANT_BROKER_URL; without a broker, `taggant serve` runs its own worker")
     app.conf.broker_url = site.settings.broker_url
     sweep_in_background(site)
-    app.worker_main(
-        ["--quiet", "worker", f"--concurrency={concurrency}", "--without-gossip", "--without-mingle"]
-    )
+    app.worker_main(["--quiet", "worker", f"--concurrency={concurrency}", "--without-gossip", "--without-mingle"])

@@ -19,9 +19,7 @@ ROUTERS = (admin, seller, buyer, anyone)
 
 def _tokens_page(request: Request, holders: list[BuyerWithToken]) -> Response:
     # Tokens are not kept, so their file has to travel inside the page.
-    sheet = base64.b64encode(
-        as_csv(each.model_dump(include={"id", "name", "token"}) for each in holders)
-    ).decode()
+    sheet = base64.b64encode(as_csv(each.model_dump(include={"id", "name", "token"}) for each in holders)).decode()
     return page(request, "new_tokens", holders=holders, sheet=sheet, back="/console/buyers")
 
 
@@ -48,9 +46,7 @@ def show_buyer(request: Request, site: TheSite, actor: Caller, buyer_id: str, of
 
 
 @admin.post("/buyers/{buyer_id}/suspension")
-def set_suspension(
-    site: TheSite, actor: Caller, buyer_id: str, suspended: Annotated[bool, Form()]
-) -> Response:
+def set_suspension(site: TheSite, actor: Caller, buyer_id: str, suspended: Annotated[bool, Form()]) -> Response:
     return go_to(f"/buyers/{buyers.set_suspended(site, actor, buyer_id, suspended).id}")
 
 
@@ -72,9 +68,7 @@ def download(request: Request, site: TheSite, actor: Caller, copy_id: str) -> Re
 
 @anyone.get("/copies/{copy_id}/manifest")
 def manifest(site: TheSite, actor: Caller, copy_id: str) -> Response:
-    return attachment(
-        copies.manifest_of(site, actor, copy_id), f"taggant-{copy_id}.manifest.json", "application/json"
-    )
+    return attachment(copies.manifest_of(site, actor, copy_id), f"taggant-{copy_id}.manifest.json", "application/json")
 
 
 @anyone.get("/public-key")

@@ -42,9 +42,7 @@ def new_case(request: Request, site: TheSite, model: str) -> Response:
 @seller.post("/models/{model_id}/preview")
 async def preview(site: TheSite, model_id: str, image: UploadFile) -> dict[str, object]:
     return await with_tensors(
-        lambda: pictures.preview(
-            site, model_id, bytes_of(image, limits.IMAGE_BYTES), image.filename or "image"
-        )
+        lambda: pictures.preview(site, model_id, bytes_of(image, limits.IMAGE_BYTES), image.filename or "image")
     )
 
 
@@ -61,13 +59,9 @@ async def add_evidence(site: TheSite, actor: Caller, case_id: str, form: Evidenc
 
 
 @seller.get("/cases/{case_id}")
-def show_case(
-    request: Request, site: TheSite, case_id: str, attempt: Attempt = None, offset: Offset = 0
-) -> Response:
+def show_case(request: Request, site: TheSite, case_id: str, attempt: Attempt = None, offset: Offset = 0) -> Response:
     case = cases.get_case(site, case_id, attempt, 0, RANKING_ROWS)
-    rows = (
-        cases.get_case(site, case_id, case.attempt, offset, RANKING_ROWS).ranking if offset else case.ranking
-    )
+    rows = cases.get_case(site, case_id, case.attempt, offset, RANKING_ROWS).ranking if offset else case.ranking
     ranking = {"items": rows, "total": case.candidates, "offset": offset, "limit": RANKING_ROWS}
     return page(
         request,
@@ -98,9 +92,7 @@ def report(site: TheSite, case_id: str, attempt: Attempt = None, buyer: str | No
 
 
 @seller.post("/cases/{case_id}/bundle")
-def bundle(
-    site: TheSite, actor: Caller, case_id: str, attempt: Attempt = None, buyer: str | None = None
-) -> Response:
+def bundle(site: TheSite, actor: Caller, case_id: str, attempt: Attempt = None, buyer: str | None = None) -> Response:
     return bundle_file(site, actor, case_id, attempt, buyer)
 
 

@@ -21,9 +21,7 @@ def add_buyer(site: TheSite, actor: Caller, name: Annotated[str, Body(embed=True
 
 
 @admin.post("/bulk/buyers", status_code=201)
-def add_buyers(
-    site: TheSite, actor: Caller, names: Annotated[list[str], Body(embed=True)]
-) -> list[BuyerWithToken]:
+def add_buyers(site: TheSite, actor: Caller, names: Annotated[list[str], Body(embed=True)]) -> list[BuyerWithToken]:
     """All of them, or none."""
     return buyers.add_buyers(site, actor, names)
 

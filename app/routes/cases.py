@@ -16,9 +16,7 @@ from .routing import api_router, file_of_type
 admin, seller = api_router("cases", ADMIN), api_router("cases", SELLER, limits.CASE_UPLOAD_BYTES)
 ROUTERS = (admin, seller)
 Evidence = Annotated[EvidenceForm, File()]
-LATER: dict[int | str, dict[str, Any]] = {
-    202: {"model": CaseView, "description": "A worker will finish the trace"}
-}
+LATER: dict[int | str, dict[str, Any]] = {202: {"model": CaseView, "description": "A worker will finish the trace"}}
 
 
 def _traced(
@@ -54,9 +52,7 @@ async def add_evidence(
     order: Order = "score",
 ) -> CaseView:
     """Trace the case again with more images, or a victim. Earlier results are kept."""
-    return await with_tensors(
-        _traced, site, actor, form, response, {"limit": limit, "order": order}, case_id=case_id
-    )
+    return await with_tensors(_traced, site, actor, form, response, {"limit": limit, "order": order}, case_id=case_id)
 
 
 @seller.get("/traces")
@@ -89,9 +85,7 @@ def bundle(
     return bundle_file(site, actor, case_id, attempt, buyer_id)
 
 
-@admin.post(
-    "/traces/{case_id}/arbiter-bundle", response_class=Response, responses=file_of_type("application/zip")
-)
+@admin.post("/traces/{case_id}/arbiter-bundle", response_class=Response, responses=file_of_type("application/zip"))
 def arbiter_bundle(
     site: TheSite, actor: Caller, case_id: str, attempt: Attempt = None, buyer_id: str | None = None
 ) -> Response:

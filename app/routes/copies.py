@@ -53,9 +53,7 @@ def get_manifest(site: TheSite, actor: Caller, copy_id: str) -> Response:
 _FILE = file_of_type("application/octet-stream", 200, 206) | {304: {"description": "The ETag still holds"}}
 
 
-@buyer.head(
-    "/copies/{copy_id}/download", response_class=Response, responses=_FILE, operation_id="describe_download"
-)
+@buyer.head("/copies/{copy_id}/download", response_class=Response, responses=_FILE, operation_id="describe_download")
 @buyer.get("/copies/{copy_id}/download", response_class=Response, responses=_FILE)
 def download(request: Request, site: TheSite, actor: Caller, copy_id: str) -> Response:
     return forms.download(request, site, actor, copy_id)

@@ -6,10 +6,16 @@ from taggant.errors import TaggantError
 
 
 def main() -> None:
+    from typer import TyperException
+
     from .root import app
 
     try:
-        app(prog_name="taggant")
+        sys.exit(app(prog_name="taggant", standalone_mode=False))
+    except TyperException as error:
+        # A group that is given no command answers with its help.
+        message = error.format_message()
+        sys.exit(message if message.startswith("Usage:") else f"error: {message}")
     except TaggantError as error:
         sys.exit(f"error: {error}")
     except OSError as error:

@@ -15,9 +15,7 @@ if TYPE_CHECKING:
 
 app = Typer(name="cases", help="Read and export cases.")
 Attempt = Annotated[int | None, Option(min=1, help="Which tracing of the case.", show_default="the latest")]
-Rows = Annotated[
-    int | None, Option("--limit", min=1, help="Rows of the ranking.", show_default="10, or 100 as JSON")
-]
+Rows = Annotated[int | None, Option("--limit", min=1, help="Rows of the ranking.", show_default="10, or 100 as JSON")]
 Order = Annotated[Literal["score", "dol"], Option(help="dol is the paper's plain order.")]
 Accused = Annotated[str | None, Option(help="Which named buyer it is about.", show_default="the first")]
 Output = Annotated[Path, Option(help="The file to write.")]
@@ -113,10 +111,7 @@ def bundle(
 def _print_case(case: "CaseView") -> None:
     print(f"Case {case.id}: {case.verdict or case.status}\n{case.summary}")
     print_table(
-        [
-            row.model_dump(include={"rank", "buyer_name", "score", "dol", "p_value", "p_case"})
-            for row in case.ranking
-        ]
+        [row.model_dump(include={"rank", "buyer_name", "score", "dol", "p_value", "p_case"}) for row in case.ranking]
     )
     for line in (*case.notices, *(f"Would help: {line}" for line in case.advice)):
         print(line)

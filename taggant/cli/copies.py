@@ -5,6 +5,7 @@ from typer import Argument, Option, Typer
 
 from taggant.errors import CopyRejected
 from taggant.files import write_new
+from taggant.progress import part_of
 
 from .common import BuyerName, Limit, ModelName, Offset, open_site, operator, show
 from .output import AsJson, showing_progress
@@ -30,9 +31,7 @@ def issue(
         with showing_progress() as stages:
             progress = stages("Building copies")
             for number, copy in enumerate(unfinished):
-                work.see_through(
-                    site, copy.id, lambda done, number=number: progress((number + done) / len(unfinished))
-                )  # type: ignore[misc]
+                work.see_through(site, copy.id, part_of(progress, number, len(unfinished)))
         ordered = [copies.get_copy(site, actor, copy.id) for copy in ordered]
     show(ordered, as_json, COLUMNS)
     if failed := next((copy for copy in ordered if copy.status == "failed"), None):
@@ -54,9 +53,7 @@ def list_copies(
 
 
 @app.command()
-def export(
-    model: ModelName, buyer: BuyerName, output: Annotated[Path, Option(help="The file to write.")]
-) -> None:
+def export(model: ModelName, buyer: BuyerName, output: Annotated[Path, Option(help="The file to write.")]) -> None:
     """Save a buyer's copy, with its manifest beside it. This counts as that buyer's download."""
     from taggant.errors import NotFound
     from taggant.service import copies

@@ -13,16 +13,12 @@ Samples = Annotated[
     Option(help="Labelled images that the model was not trained on: class folders, a CSV, a zip or an .npz."),
 ]
 File = Annotated[Path | None, Option(help="TorchScript, .pt2, or what `taggant train` wrote.")]
-Architecture = Annotated[
-    str | None, Option(help="A torchvision or timm name. Alone, a pretrained timm model.")
-]
+Architecture = Annotated[str | None, Option(help="A torchvision or timm name. Alone, a pretrained timm model.")]
 Weights = Annotated[Path | None, Option(help="Safetensors or a state dict for the architecture.")]
 Size = Annotated[str | None, Option(help="The input size, as 224 or 32x48, if not the samples'.")]
 Mean = Annotated[str | None, Option(help="Subtracted from pixels in [0, 1], as 0.485,0.456,0.406.")]
 Std = Annotated[str | None, Option(help="Pixels are then divided by this.")]
-Classes = Annotated[
-    str | None, Option(help="Class names in order: between commas, or a file with one a line.")
-]
+Classes = Annotated[str | None, Option(help="Class names in order: between commas, or a file with one a line.")]
 Recipe = Annotated[RecipeName | None, Option(help="How copies are marked.", show_default="keyed")]
 Alpha = Annotated[float | None, Option(help="The tracer's weight.", show_default="0.3, or 0.15 under paper")]
 AccuracyBudget = Annotated[float | None, Option(help="Points the average copy may lose.", show_default="0.3")]

@@ -33,9 +33,7 @@ def print_table(rows: Sequence[Mapping[str, Any]], title: str | None = None) -> 
     for row in rows:
         table.add_row(*map(shown, row.values()))
     # No markup: names are users' text.
-    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 200).print(
-        table
-    )
+    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 200).print(table)
 
 
 def note(message: str) -> None:

@@ -14,9 +14,7 @@ journal = Typer(name="journal", help="Read and check the journal.")
 def verify(
     bundle: Path,
     public_key: Annotated[Path, Option(help="The seller's key, as you got it before the dispute.")],
-    manifest: Annotated[
-        Path | None, Option(help="The named buyer's manifest, as it came with the copy.")
-    ] = None,
+    manifest: Annotated[Path | None, Option(help="The named buyer's manifest, as it came with the copy.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Check a case bundle offline. The exit status is 1 if anything differs."""
@@ -43,9 +41,7 @@ def list_entries(offset: Offset = 0, limit: Limit = 100, as_json: AsJson = False
 
 @journal.command()
 def check(
-    manifest: Annotated[
-        list[Path] | None, Option(help="A buyer's manifest, whose head must still be there.")
-    ] = None,
+    manifest: Annotated[list[Path] | None, Option(help="A buyer's manifest, whose head must still be there.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Check that no entry has been changed or cut off. The exit status is 1 if one has."""

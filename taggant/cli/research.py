@@ -32,9 +32,7 @@ def train(
 ) -> None:
     """Train a classifier, and write what `models add --file` takes."""
     given = {"size": size, "epochs": epochs, "learning_rate": learning_rate, "anneal": anneal, "batch": batch}
-    values = (QUICK_TRAINING if architecture == "small" else {}) | {
-        k: v for k, v in given.items() if v is not None
-    }
+    values = (QUICK_TRAINING if architecture == "small" else {}) | {k: v for k, v in given.items() if v is not None}
     options = validated(
         Training,
         values | {"architecture": architecture, "flip": flip, "pretrained": pretrained, "seed": seed},
@@ -54,9 +52,7 @@ def train(
 
 def evaluate(
     samples: model.Samples,
-    output: Annotated[Path, Option(help="The run's folder. Give it again to resume.")] = Path(
-        "runs/evaluation"
-    ),
+    output: Annotated[Path, Option(help="The run's folder. Give it again to resume.")] = Path("runs/evaluation"),
     file: model.File = None,
     architecture: model.Architecture = None,
     weights: model.Weights = None,
@@ -67,9 +63,7 @@ def evaluate(
     recipe: model.Recipe = None,
     alpha: model.Alpha = None,
     accuracy_budget: model.AccuracyBudget = None,
-    held_out: Annotated[
-        Path | None, Option(help="Images to attack.", show_default="half of the samples")
-    ] = None,
+    held_out: Annotated[Path | None, Option(help="Images to attack.", show_default="half of the samples")] = None,
     preset: Preset = "quick",
     examples: Annotated[int | None, Option(help="For each attack, in tens.")] = None,
     side_examples: Annotated[int | None, Option(help="For each attack of a side experiment.")] = None,
@@ -112,9 +106,8 @@ def evaluate(
         progress = stages("Fitting the recipe")
         network = open_network(architecture, model.model_bytes(file, weights), trusted=True)
         seller = inspect(network, samples, given, EVALUATED_SAMPLES)
-        start_study(
-            output, seller, held_out and inspect(network, held_out, given, EVALUATED_SAMPLES), marking, seed
-        )
+        unseen = inspect(network, held_out, given, EVALUATED_SAMPLES) if held_out else None
+        start_study(output, seller, unseen, marking, seed)
         progress(1)
         results = run_evaluation(output, plan, stages, processes)
     report.write_reports(output, plan, results)

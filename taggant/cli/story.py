@@ -36,9 +36,7 @@ def tell(recipe: str, buyers: int) -> None:
                 secrets.choice(copies),
                 stages("One buyer downloads its copy and runs HopSkipJump"),
             )
-            forgeries = forge(
-                seller.download(culprit), "hopskipjump", digits.images, digits.labels, ATTACKED_IMAGES
-            )
+            forgeries = forge(seller.download(culprit), "hopskipjump", digits.images, digits.labels, ATTACKED_IMAGES)
             if not forgeries:
                 raise TaggantError("no attack survived being saved as a PNG")
             progress(1)
@@ -50,9 +48,8 @@ def tell(recipe: str, buyers: int) -> None:
             progress(1)
 
     print(f"\nThe classifier is {model['accuracy']:.1f}% accurate on the seller's samples.")
-    print(
-        f"A {NAMES[forgery.true_label]} was changed until the attacker's copy called it a {NAMES[forgery.attacked_label]}."
-    )
+    was, became = NAMES[forgery.true_label], NAMES[forgery.attacked_label]
+    print(f"An image of '{was}' was changed until the attacker's copy called it '{became}'.")
     print_table(
         [
             {name: row[name] for name in ("rank", "buyer_name", "score", "dol", "p_value")}

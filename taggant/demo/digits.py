@@ -37,9 +37,7 @@ def prepare_digits(folder: Path, progress: Progress = no_progress) -> Digits:
     for name, part in (("training", slice(TRAINING)), ("samples", slice(TRAINING, unseen))):
         np.savez(folder / f"{name}.npz", images=images[part].numpy(), labels=labels[part], classes=NAMES)
     options = validated(Training, QUICK_TRAINING | {"epochs": EPOCHS})
-    (folder / "digits.safetensors").write_bytes(
-        train(str(folder / "training.npz"), options, folder, progress).file
-    )
+    (folder / "digits.safetensors").write_bytes(train(str(folder / "training.npz"), options, folder, progress).file)
     return Digits(
         folder / "digits.safetensors",
         folder / "samples.npz",

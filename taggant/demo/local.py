@@ -84,9 +84,7 @@ class Client:
         as_buyer = {"Authorization": f"Bearer {copy['token']}"}
         return bytes(self.call("GET", f"/v1/copies/{copy['id']}/download", headers=as_buyer))
 
-    def trace(
-        self, model_id: str, images: Sequence[bytes], labels: Sequence[int], **fields: Any
-    ) -> dict[str, Any]:
+    def trace(self, model_id: str, images: Sequence[bytes], labels: Sequence[int], **fields: Any) -> dict[str, Any]:
         files = [("image", (f"suspect-{number}.png", image)) for number, image in enumerate(images, 1)]
         data = {"true_label": [f"#{label}" for label in labels]} | fields
         case: dict[str, Any] = self.call("POST", f"/v1/models/{model_id}/traces", files=files, data=data)

@@ -30,9 +30,7 @@ class Case:
 
 
 def load_group(study: Study, plan: Plan, scenario: Scenario, group: int) -> Tensors:
-    return safetensors.torch.load_file(
-        study.group_path(scenario, group, sources_of(scenario, plan), plan.copies)
-    )
+    return safetensors.torch.load_file(study.group_path(scenario, group, sources_of(scenario, plan), plan.copies))
 
 
 def exhibits_in(kept: Tensors, form: str, with_original: bool = False) -> list[Exhibit]:
@@ -55,21 +53,15 @@ def trace_group(study: Study, plan: Plan, scenario: Scenario, group: int) -> lis
 
     def line_up(buyers: int, known: list[int]) -> Keyring:
         if recipe.name == "paper":
-            others = random.permutation(
-                [index for index in range(plan.copies) if index not in (*known, victim)]
-            )
-            return keyring_of(
-                [study.secret(int(index), scenario.untrained) for index in (*known, *others)][:buyers]
-            )
+            others = random.permutation([index for index in range(plan.copies) if index not in (*known, victim)])
+            return keyring_of([study.secret(int(index), scenario.untrained) for index in (*known, *others)][:buyers])
         strangers = study.strangers(max(plan.pooled_buyers, *plan.buyers))["key"]
         start = random.integers(len(strangers) - buyers + 1)
         known_keys = keyring_of([study.secret(index) for index in known])["key"]
         return {"key": torch.cat([known_keys, strangers[start : start + buyers - len(known)]])}
 
     def case(form: str, exhibits: list[Exhibit], buyers: int, transfers: bool = False) -> Case:
-        result = trace(
-            recipe, exhibits, line_up(buyers, [*culprits, victim] if form == UNNAMED_VICTIM else culprits)
-        )
+        result = trace(recipe, exhibits, line_up(buyers, [*culprits, victim] if form == UNNAMED_VICTIM else culprits))
         guilty = range(len(culprits))
         return Case(
             form,
@@ -86,17 +78,13 @@ def trace_group(study: Study, plan: Plan, scenario: Scenario, group: int) -> lis
     saved = exhibits_in(kept, "saved")
     transfers = kept["transfers"][kept["saved.reached"]].tolist()
     cases = [
-        case("saved", [each], count, moved)
-        for each, moved in zip(saved, transfers, strict=True)
-        for count in buyers
+        case("saved", [each], count, moved) for each, moved in zip(saved, transfers, strict=True) for count in buyers
     ]
     # Each row's name, the kept form, and its numbers of buyers.
     rows = [("harmful", "harmful", most if scenario.is_side else buyers)]
     if not scenario.is_side:
         rows += [(form, form, middle) for form in ("float", "harmful-jpeg", "harmful-jpeg-subsampled")]
-        rows += [(UNNAMED_VICTIM, "harmful", middle)] + [(WITH_ORIGINAL, "saved", most)] * (
-            recipe.name == "keyed"
-        )
+        rows += [(UNNAMED_VICTIM, "harmful", middle)] + [(WITH_ORIGINAL, "saved", most)] * (recipe.name == "keyed")
     for name, form, counts in rows:
         exhibits = exhibits_in(kept, form, with_original=name == WITH_ORIGINAL)
         cases += [case(name, [exhibit], count) for exhibit in exhibits for count in counts]

@@ -61,9 +61,7 @@ def make_group(study: Study, plan: Plan, scenario: Scenario, group: int) -> None
         "float.reached": outcome.succeeded,
     }
     for form, (codec, on_victim) in FORMS.items():
-        images, reached = push(
-            on_cpu(victim_copy if on_victim else attacked), originals, outcome.images, labels, codec
-        )
+        images, reached = push(on_cpu(victim_copy if on_victim else attacked), originals, outcome.images, labels, codec)
         kept[form], kept[f"{form}.reached"] = (images * 255).round().byte(), reached & outcome.succeeded
     kept["transfers"] = predict(victim_copy, kept["saved"]).argmax(1) != labels
     save_tensors(study.group_path(scenario, group, sources, plan.copies), kept)
@@ -80,9 +78,7 @@ def _target(study: Study, scenario: Scenario, source: int, partner: int) -> tupl
         return {"copy": own, "cut": own.classifier, "bare": recipe.classifier}[scenario.target], 0
     torch.manual_seed(study.seed)
     before = study.accuracy_of(predict(own, study.images))
-    shed = SHEDDERS[scenario.target](
-        own.classifier, scenario.strength or 0, study.fit_images, study.fit_labels
-    )
+    shed = SHEDDERS[scenario.target](own.classifier, scenario.strength or 0, study.fit_images, study.fit_labels)
     return shed, before - study.accuracy_of(predict(shed, study.images))
 
 
@@ -92,14 +88,10 @@ def _correctly_classified(study: Study, models: list[nn.Module], sources: int, g
     for candidates in torch.arange(group % sources, len(study.labels), sources).split(2 * GROUP):
         for model in models:
             if len(candidates):
-                candidates = candidates[
-                    predict(model, study.images[candidates]).argmax(1) == study.labels[candidates]
-                ]
+                candidates = candidates[predict(model, study.images[candidates]).argmax(1) == study.labels[candidates]]
         found = torch.cat([found, candidates])
         if len(found) >= skipped + GROUP:
             break
     if len(found) <= skipped:
-        raise InvalidInput(
-            f"{len(study.labels)} held-out samples are too few for so many examples; ask for fewer"
-        )
+        raise InvalidInput(f"{len(study.labels)} held-out samples are too few for so many examples; ask for fewer")
     return found[skipped : skipped + GROUP]

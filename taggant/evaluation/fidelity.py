@@ -28,11 +28,8 @@ def measure_copy(study: Study, index: int) -> Fidelity:
     own, *others = (bare - study.accuracy_of(classified + alpha * traced) for alpha in (copy.alpha, *ALPHAS))
 
     clean, labels = as_pixels(study.images[:NOISY_IMAGES]), study.labels[:NOISY_IMAGES]
-    noisy = (
-        clean + SENSOR_NOISE * torch.randn(clean.shape, generator=torch.Generator().manual_seed(index))
-    ).clamp(0, 1)
-    right = [
-        (predict(model, noisy).argmax(1) == labels).double().mean()
-        for model in (study.recipe.classifier, copy)
-    ]
+    noisy = (clean + SENSOR_NOISE * torch.randn(clean.shape, generator=torch.Generator().manual_seed(index))).clamp(
+        0, 1
+    )
+    right = [(predict(model, noisy).argmax(1) == labels).double().mean() for model in (study.recipe.classifier, copy)]
     return Fidelity(own, others, 100 * float(right[0] - right[1]))

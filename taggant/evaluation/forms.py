@@ -41,9 +41,7 @@ FORMS: dict[str, tuple[Codec, bool]] = {
 }
 
 
-def push(
-    model: Model, originals: Tensor, examples: Tensor, labels: Tensor, codec: Codec
-) -> tuple[Tensor, Tensor]:
+def push(model: Model, originals: Tensor, examples: Tensor, labels: Tensor, codec: Codec) -> tuple[Tensor, Tensor]:
     """Stretch each perturbation just until its decoded file fools the model. Gives images, and which did."""
     results = codec(examples)
     short, enough = torch.ones(len(labels)), torch.full((len(labels),), torch.inf)

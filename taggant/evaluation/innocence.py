@@ -90,9 +90,7 @@ def _noise(study: Study, plan: Plan, draw: int, random: np.random.Generator) -> 
 def _mistakes(study: Study, line_up: int) -> tuple[list[Secret], torch.Tensor, torch.Tensor]:
     """A hundred buyers, doubtful images that the unmarked classifier gets right, and who gets which wrong."""
     margins = fooled_by(study.bare_scores, study.labels)
-    doubtful = (
-        margins.where(margins < 0, -torch.inf).topk(min(DOUBTFUL_IMAGES, int((margins < 0).sum()))).indices
-    )
+    doubtful = margins.where(margins < 0, -torch.inf).topk(min(DOUBTFUL_IMAGES, int((margins < 0).sum()))).indices
     random = study.random("mistaken buyers", line_up)
     buyers = [study.recipe.draw_secret(study.fit_images, random) for _ in range(BUYERS)]
     answers = torch.stack([study.recipe.run(study.images[doubtful], buyer).argmax(1) for buyer in buyers])

@@ -69,9 +69,9 @@ class Scenario:
 class Plan(Options):
     examples: PositiveInt = 200
     side_examples: PositiveInt = 50
-    attacks: list[AttackName] = list(BUDGETS)
+    attacks: tuple[AttackName, ...] = tuple(BUDGETS)
     budgets: dict[AttackName, PositiveInt] = BUDGETS
-    experiments: list[Experiment] = ["tracing", "collusion", "bare", "false-accusations", "evasion"]
+    experiments: tuple[Experiment, ...] = ("tracing", "collusion", "bare", "false-accusations", "evasion")
     sources: PositiveInt = 5
     # Really built: the sources, their victims, and for `paper` the innocent buyers too.
     copies: int = Field(default=20, ge=4)
@@ -128,6 +128,4 @@ _FOR_PAPER_RECIPE: dict[str, Any] = {
 def make_plan(preset: Preset, recipe: str, **overrides: Any) -> Plan:
     values = _PRESETS[preset] | (_FOR_PAPER_RECIPE if recipe == "paper" else {})
     budgets = values.get("budgets", BUDGETS) | (overrides.pop("budgets", None) or {})
-    return validated(
-        Plan, values | {name: value for name, value in overrides.items() if value} | {"budgets": budgets}
-    )
+    return validated(Plan, values | {name: value for name, value in overrides.items() if value} | {"budgets": budgets})

@@ -56,9 +56,7 @@ def _plots(results: Results) -> Iterator[tuple[str, Figure]]:
 
     if "buyers" in results.tables:
         figure = Figure((6.5, 3.6), layout="constrained")
-        axes = figure.add_subplot(
-            xlabel="buyers", ylabel="ranked first, %", title="measured, and estimated (dashed)"
-        )
+        axes = figure.add_subplot(xlabel="buyers", ylabel="ranked first, %", title="measured, and estimated (dashed)")
         for attack in dict.fromkeys(row["attack"] for row in results.tables["buyers"].rows):
             rows = [row for row in results.tables["buyers"].rows if row["attack"] == attack]
             buyers = [row["buyers"] for row in rows]
@@ -73,7 +71,7 @@ def _plots(results: Results) -> Iterator[tuple[str, Figure]]:
         for place, (label, sides) in enumerate(results.dols.items(), 1):
             axes = figure.add_subplot(lines, 4, place, title=label, xlabel="DOL", yticks=[])
             for side, values in sides.items():
-                axes.hist(values or [0], 40, (-2, 2), density=True, alpha=0.6, label=side)
+                axes.hist(values or [0], bins=40, range=(-2, 2), density=True, alpha=0.6, label=side)
         figure.axes[0].legend()
         yield "tracing", figure
 
@@ -88,7 +86,6 @@ def _gallery(study: Study, plan: Plan) -> Iterator[dict[str, Any]]:
             yield {
                 "caption": f"{scenario.label}: {study.spec.class_names[kept['labels'][index]]}",
                 "images": [
-                    data_url(png_of(image))
-                    for image in (original, saved, 0.5 + MAGNIFICATION * (saved - original))
+                    data_url(png_of(image)) for image in (original, saved, 0.5 + MAGNIFICATION * (saved - original))
                 ],
             }

@@ -38,11 +38,7 @@ class Rate:
     high: float
 
     def __str__(self) -> str:
-        return (
-            f"{self.percent:.1f}% ({self.low:.1f} to {self.high:.1f}, n={self.total})"
-            if self.total
-            else "n=0"
-        )
+        return f"{self.percent:.1f}% ({self.low:.1f} to {self.high:.1f}, n={self.total})" if self.total else "n=0"
 
 
 def rate(outcomes: Iterable[float]) -> Rate:
@@ -91,14 +87,10 @@ def collect(
         "buyers": _buyers(main, study.random("monte carlo")),
         "transfer": _transfer(main),
         "false_accusations": _false_accusations(tallies),
-        "evasion": _evasion(
-            {s: found for s, found in cases.items() if s.target in EVASIONS}, kept, max(plan.buyers)
-        ),
+        "evasion": _evasion({s: found for s, found in cases.items() if s.target in EVASIONS}, kept, max(plan.buyers)),
     }
     hardware = (
-        torch.cuda.get_device_name()
-        if torch.cuda.is_available()
-        else f"{os.cpu_count()} {platform.machine()} cores"
+        torch.cuda.get_device_name() if torch.cuda.is_available() else f"{os.cpu_count()} {platform.machine()} cores"
     )
     setup = {
         "recipe": study.recipe.name,
@@ -144,13 +136,8 @@ def _accuracy(study: Study, fidelity: Sequence[Fidelity]) -> Table:
 def _accuracy_by_alpha(study: Study, fidelity: Sequence[Fidelity]) -> Table:
     costs = np.mean([each.cost_by_alpha for each in fidelity], 0).tolist()
     bare = study.accuracy_of(study.bare_scores)
-    rows = [
-        {"alpha": alpha, "accuracy": bare - cost, "cost": cost}
-        for alpha, cost in zip(ALPHAS, costs, strict=True)
-    ]
-    return Table(
-        "Accuracy against alpha", "The same copies with the tracer reweighted; the mean of all.", rows
-    )
+    rows = [{"alpha": alpha, "accuracy": bare - cost, "cost": cost} for alpha, cost in zip(ALPHAS, costs, strict=True)]
+    return Table("Accuracy against alpha", "The same copies with the tracer reweighted; the mean of all.", rows)
 
 
 def _distance(examples: Tensors, form: str) -> float | None:
@@ -164,9 +151,7 @@ def _attacks(kept: dict[Scenario, Tensors]) -> Table:
         {
             "attack": scenario.label,
             "queries": int(examples["queries"].median()),
-            "time in model %": round(
-                100 * float(examples["seconds"][:, 1].sum() / examples["seconds"][:, 0].sum())
-            )
+            "time in model %": round(100 * float(examples["seconds"][:, 1].sum() / examples["seconds"][:, 0].sum()))
             or None,
             "form": form,
             "reached": rate(examples[f"{form}.reached"].tolist()),
@@ -203,18 +188,12 @@ def _buyers(main: dict[Scenario, list[Case]], random: np.random.Generator) -> Ta
         beaten = (dols[:, 1:] < dols[:, :1]).sum(1)
         for buyers in range(2, dols.shape[1] + 1):
             # Over every choice of innocents from the line-up.
-            wins = [
-                math.comb(count, buyers - 1) / math.comb(dols.shape[1] - 1, buyers - 1) for count in beaten
-            ]
+            wins = [math.comb(count, buyers - 1) / math.comb(dols.shape[1] - 1, buyers - 1) for count in beaten]
             sources = random.choice(dols[:, 0], MONTE_CARLO_DRAWS)
             innocents = random.choice(dols[:, 1], (MONTE_CARLO_DRAWS, buyers - 1))
             estimate = 100 * float((sources > innocents.max(1)).mean())
-            rows.append(
-                {"attack": scenario.label, "buyers": buyers, "measured": rate(wins), "estimated %": estimate}
-            )
-    note = (
-        "Saved images in the order of plain DOL. The estimate is the paper's, sampled from two copies' DOLs."
-    )
+            rows.append({"attack": scenario.label, "buyers": buyers, "measured": rate(wins), "estimated %": estimate})
+    note = "Saved images in the order of plain DOL. The estimate is the paper's, sampled from two copies' DOLs."
     return Table("Tracing against the number of buyers", note, rows)
 
 
@@ -229,9 +208,7 @@ def _transfer(main: dict[Scenario, list[Case]]) -> Table:
         }
         for scenario, cases in main.items()
     ]
-    return Table(
-        "Transferable and non-transferable examples", "Saved images, not pushed toward the victim.", rows
-    )
+    return Table("Transferable and non-transferable examples", "Saved images, not pushed toward the victim.", rows)
 
 
 def _false_accusations(tallies: list[Tally]) -> Table:
@@ -245,9 +222,7 @@ def _false_accusations(tallies: list[Tally]) -> Table:
                 "images": "pooled" if pooled else "single",
                 "cases": cases,
                 "accusations": accusations,
-                "binomial p": float(
-                    stats.binomtest(accusations, cases, DEFAULT_LEVEL, alternative="greater").pvalue
-                ),
+                "binomial p": float(stats.binomtest(accusations, cases, DEFAULT_LEVEL, alternative="greater").pvalue),
                 "victims": len(victims) or None,
                 "least victim p": min(victims, default=None),
             }
@@ -271,6 +246,4 @@ def _evasion(cases: dict[Scenario, list[Case]], kept: dict[Scenario, Tensors], b
         }
         for scenario, found in cases.items()
     ]
-    return Table(
-        "Shedding the marks", f"PGD with the tracer cut off; one harmful image among {buyers} buyers.", rows
-    )
+    return Table("Shedding the marks", f"PGD with the tracer cut off; one harmful image among {buyers} buyers.", rows)

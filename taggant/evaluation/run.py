@@ -54,9 +54,7 @@ def run_evaluation(folder: Path, plan: Plan, stages: Stages, processes: int | No
             return [future.result() for future in costs]
 
         indices = range(plan.copies)
-        stage(
-            "Making copies", [(Study.make_copy, (i,), 1) for i in indices if not study.copy_path(i).exists()]
-        )
+        stage("Making copies", [(Study.make_copy, (i,), 1) for i in indices if not study.copy_path(i).exists()])
         attacks: list[Job] = [
             (
                 make_group,
@@ -81,9 +79,7 @@ def _check(plan: Plan, recipe: str) -> None:
     if min(plan.buyers) < 2 or ("collusion" in plan.experiments and max(plan.buyers) < 3):
         raise InvalidInput("a line-up needs at least one innocent buyer")
     if recipe == "paper" and max(plan.pooled_buyers, *plan.buyers) >= plan.copies:
-        raise InvalidInput(
-            "under `paper` each buyer and the victim need a copy, so ask for more copies than buyers"
-        )
+        raise InvalidInput("under `paper` each buyer and the victim need a copy, so ask for more copies than buyers")
     unsuited = {"paper": "false-accusations", "keyed": "untrained"}[recipe]
     if unsuited in plan.experiments:
         raise InvalidInput(f"the experiment {unsuited} does not apply to the recipe `{recipe}`")

@@ -34,14 +34,10 @@ Tensors = dict[str, Tensor]
 
 
 def save_tensors(path: Path, tensors: Tensors) -> None:
-    write_whole(
-        path, safetensors.torch.save({name: value.contiguous().clone() for name, value in tensors.items()})
-    )
+    write_whole(path, safetensors.torch.save({name: value.contiguous().clone() for name, value in tensors.items()}))
 
 
-def start_study(
-    folder: Path, seller: Inspected, held_out: Inspected | None, marking: Marking, seed: int
-) -> None:
+def start_study(folder: Path, seller: Inspected, held_out: Inspected | None, marking: Marking, seed: int) -> None:
     """Fit the recipe on the seller's samples. Without held-out samples, half of the seller's are set aside."""
     cut = len(seller.labels) if held_out else len(seller.labels) // 2
     samples = {
@@ -97,9 +93,7 @@ class Study:
     def group_path(self, scenario: Scenario, group: int, sources: int, copies: int) -> Path:
         source, victim, partner = roles(group, sources, copies)
         name = f"{scenario.label} {scenario.budget}".replace(" ", "-")
-        return (
-            self.folder / "examples" / name / f"{group}-of-{sources}-{source}-{victim}-{partner}.safetensors"
-        )
+        return self.folder / "examples" / name / f"{group}-of-{sources}-{source}-{victim}-{partner}.safetensors"
 
     def make_copy(self, index: int) -> None:
         release = release_copy(self.recipe, self.fit_images, self.fit_labels, self.random("copy", index))

@@ -90,9 +90,7 @@ def _network(architecture: str, classes: int, options: Training) -> nn.Module:
             raise InvalidInput(f"there are no pretrained weights for {options.architecture}")
         learned = networks.pretrained(PRETRAINED[options.architecture]).module.state_dict()
         own = network.state_dict()
-        fitting = {
-            key: value for key, value in learned.items() if key in own and own[key].shape == value.shape
-        }
+        fitting = {key: value for key, value in learned.items() if key in own and own[key].shape == value.shape}
         network.load_state_dict(fitting, strict=False)
     return network.train()
 
@@ -103,9 +101,7 @@ def _augmented(pixels: Tensor, flip: bool) -> Tensor:
     top, left = torch.randint(2 * reach + 1, (2,)).tolist()
     moved = functional.pad(pixels, [reach] * 4, "reflect")[..., top : top + side, left : left + side]
     return (
-        torch.where(torch.rand(len(moved), 1, 1, 1, device=moved.device) < 0.5, moved.flip(3), moved)
-        if flip
-        else moved
+        torch.where(torch.rand(len(moved), 1, 1, 1, device=moved.device) < 0.5, moved.flip(3), moved) if flip else moved
     )
 
 

@@ -35,6 +35,8 @@ class PixelClassifier(nn.Module):
         self.network = network
         for name, values in (("mean", spec.mean), ("std", spec.std), ("luma", LUMA)):
             self.register_buffer(name, torch.tensor(values).view(1, -1, 1, 1))
+        # Not `eval()`, which an exported network refuses. The network is in that mode already.
+        self.training = False
         self.grey = spec.grey
         self.gives_probabilities = spec.gives_probabilities
 
@@ -74,9 +76,7 @@ def restore_classifier(spec: ClassifierSpec, stored: bytes) -> nn.Module:
     return PixelClassifier(networks.restore(spec.kind, spec.architecture, stored), spec).requires_grad_(False)
 
 
-def inspect(
-    network: Network, samples_path: Path, given: Preprocessing, most: int = KEPT_SAMPLES
-) -> Inspected:
+def inspect(network: Network, samples_path: Path, given: Preprocessing, most: int = KEPT_SAMPLES) -> Inspected:
     stated = {name: value for name, value in network.stated.items() if name in Preprocessing.model_fields}
     known = validated(Preprocessing, stated | given.model_dump(exclude_none=True))
     size = known.size or tuple(read_samples(samples_path, most=200).images.shape[2:])
@@ -84,9 +84,7 @@ def inspect(
         raise InvalidInput(f"the samples are {size[0]} x {size[1]}; give the model's input size")
     samples = read_samples(samples_path, size, min(most, KEPT_SAMPLE_BYTES // (3 * size[0] * size[1])))
     if len(samples.images) < limits.FEWEST_SAMPLES:
-        raise InvalidInput(
-            f"there are {len(samples.images)} samples, and at least {limits.FEWEST_SAMPLES} are needed"
-        )
+        raise InvalidInput(f"there are {len(samples.images)} samples, and at least {limits.FEWEST_SAMPLES} are needed")
 
     grey, scores = _try_out(network.module, samples.images[:5] / 255)
     names = known.class_names or samples.class_names(scores.shape[1])
@@ -129,9 +127,7 @@ def _try_out(network: nn.Module, pixels: Tensor) -> tuple[bool, Tensor]:
     if not isinstance(scores, Tensor) or scores.dim() != 2 or len(scores) != len(pixels):
         raise InvalidInput("the model must return one tensor with a row of class scores for each image")
     if not 2 <= scores.shape[1] <= limits.MOST_CLASSES:
-        raise InvalidInput(
-            f"the model gives {scores.shape[1]} scores; it must have 2 to {limits.MOST_CLASSES} classes"
-        )
+        raise InvalidInput(f"the model gives {scores.shape[1]} scores; it must have 2 to {limits.MOST_CLASSES} classes")
     if not scores.isfinite().all():
         raise InvalidInput("the model's scores are not finite")
     if not torch.allclose(first, scores[:1], rtol=1e-3, atol=1e-3 * scores.abs().max().item()):
@@ -152,15 +148,9 @@ def _check_skill(measured: float, classes: int, normalised: bool) -> None:
 def _notices(network: Network, known: Preprocessing, labels: Tensor) -> list[str]:
     notices = []
     if network.public:
-        notices.append(
-            "These weights are public. Anybody can attack the unmarked model, and that cannot be traced."
-        )
+        notices.append("These weights are public. Anybody can attack the unmarked model, and that cannot be traced.")
     if known.mean is None and network.architecture:
-        notices.append(
-            "No normalisation was given, so none is applied. Check that the accuracy is what you expect."
-        )
+        notices.append("No normalisation was given, so none is applied. Check that the accuracy is what you expect.")
     if len(labels) < 500:
-        notices.append(
-            f"With only {len(labels)} samples the cost in accuracy is a rough estimate. 1,000 is better."
-        )
+        notices.append(f"With only {len(labels)} samples the cost in accuracy is a rough estimate. 1,000 is better.")
     return notices

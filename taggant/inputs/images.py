@@ -42,9 +42,7 @@ def pixels_from_array(array: np.ndarray, name: str) -> Tensor:
     elif array.ndim == 4 and array.shape[3] in (1, 3):
         array = array.transpose(0, 3, 1, 2)
     if array.ndim != 4 or array.shape[1] not in (1, 3) or not array.size:
-        raise InvalidInput(
-            f"{name} has the shape {array.shape[1:]}; an image is (H, W), (H, W, 3) or (3, H, W)"
-        )
+        raise InvalidInput(f"{name} has the shape {array.shape[1:]}; an image is (H, W), (H, W, 3) or (3, H, W)")
     if array.shape[2] * array.shape[3] > limits.IMAGE_PIXELS:
         raise TooLarge(f"{name} has more than {limits.IMAGE_PIXELS:,} pixels")
 
@@ -62,9 +60,7 @@ def pixels_from_array(array: np.ndarray, name: str) -> Tensor:
     elif array.dtype.kind in "iu" and array.min() >= 0 and array.max() <= 255:
         array = array.astype(np.uint8)
     else:
-        raise InvalidInput(
-            f"{name} holds {array.dtype} values that are neither 0 to 255 nor floats in [0, 1]"
-        )
+        raise InvalidInput(f"{name} holds {array.dtype} values that are neither 0 to 255 nor floats in [0, 1]")
     return torch.from_numpy(array).expand(-1, 3, -1, -1).contiguous()
 
 
@@ -94,9 +90,7 @@ def _picture(data: bytes, name: str) -> np.ndarray:
         if upright.mode in ("F", "I"):
             return np.array(upright)
         if upright.has_transparency_data and upright.convert("RGBA").getchannel("A").getextrema()[0] != 255:
-            raise InvalidInput(
-                f"{name} is partly transparent, so what a model saw of it is unknown; flatten it"
-            )
+            raise InvalidInput(f"{name} is partly transparent, so what a model saw of it is unknown; flatten it")
         return np.array(upright.convert("RGB"))
 
 

@@ -33,9 +33,7 @@ class Labels:
             return self.names.index(label.strip())
         number = whole_number(label)
         spelled = plain(label if number is None else str(number))
-        matches = (
-            self._by_name.get(plain(label)) or self._by_name.get(spelled) or self._by_synonym.get(spelled)
-        )
+        matches = self._by_name.get(plain(label)) or self._by_name.get(spelled) or self._by_synonym.get(spelled)
         if matches and len(matches) > 1:
             choices = " or ".join(f"#{index}" for index in sorted(matches))
             raise InvalidInput(f"the label {label!r} names several classes; give {choices}")
@@ -45,12 +43,8 @@ class Labels:
         index = whole_number(label.strip().removeprefix("#"))
         if index is not None and index < len(self.names):
             if number is not None and all(whole_number(name) is not None for name in self.names):
-                raise InvalidInput(
-                    f"the classes are named by numbers and none is {label!r}; an index is #{index}"
-                )
+                raise InvalidInput(f"the classes are named by numbers and none is {label!r}; an index is #{index}")
             return index
         near = difflib.get_close_matches(spelled, self._by_synonym, 1)
         hint = f"; did you mean {near[0]!r}?" if near else ""
-        raise InvalidInput(
-            f"the label {label!r} is no class name and no index from 0 to {len(self.names) - 1}{hint}"
-        )
+        raise InvalidInput(f"the label {label!r} is no class name and no index from 0 to {len(self.names) - 1}{hint}")

@@ -37,9 +37,7 @@ def from_program(file: bytes) -> Network:
     """Loading a program runs it, so this is for the command line alone."""
     kind = _program_kind(file)
     if kind is None:
-        raise InvalidInput(
-            "the file is not TorchScript or .pt2; for weights alone, also name the architecture"
-        )
+        raise InvalidInput("the file is not TorchScript or .pt2; for weights alone, also name the architecture")
     with blaming_input("the model file cannot be loaded"):
         module = restore(kind, None, file)
     stated = {"size": _exported_size(file)} if kind == "pt2" else {}
@@ -69,9 +67,7 @@ def pretrained(architecture: str) -> Network:
 
     name = architecture.removeprefix("timm/")
     if not timm.is_model(name):
-        raise InvalidInput(
-            f"timm has no pretrained model {name!r}; for any other architecture give the weights"
-        )
+        raise InvalidInput(f"timm has no pretrained model {name!r}; for any other architecture give the weights")
     with blaming_input(f"the pretrained weights of {name} could not be fetched"):
         module = timm.create_model(name, pretrained=True).eval()
     return Network(module, "timm", name, _dump(module), _timm_facts(module), public=True)
@@ -105,9 +101,7 @@ def _exported_size(file: bytes) -> list[int] | None:
 
 
 def _dump(module: nn.Module) -> bytes:
-    return safetensors.torch.save(
-        {name: value.contiguous().clone() for name, value in module.state_dict().items()}
-    )
+    return safetensors.torch.save({name: value.contiguous().clone() for name, value in module.state_dict().items()})
 
 
 def _read_weights(file: bytes, allow_pickle: bool) -> tuple[Weights, dict[str, Any]]:
@@ -116,15 +110,11 @@ def _read_weights(file: bytes, allow_pickle: bool) -> tuple[Weights, dict[str, A
         with blaming_input("the safetensors file cannot be read"):
             weights, stated = safetensors.torch.load(file), own_networks.description_in(file)
     elif not allow_pickle:
-        raise InvalidInput(
-            "the weights must be safetensors; other model files are taken on the command line only"
-        )
+        raise InvalidInput("the weights must be safetensors; other model files are taken on the command line only")
     else:
         with blaming_input("the weights are neither safetensors nor a plain state dict"):
             weights = torch.load(io.BytesIO(file), map_location="cpu", weights_only=True)
-            weights = next(
-                (weights[key] for key in CHECKPOINT_KEYS if isinstance(weights.get(key), dict)), weights
-            )
+            weights = next((weights[key] for key in CHECKPOINT_KEYS if isinstance(weights.get(key), dict)), weights)
     if not weights or not all(isinstance(value, Tensor) for value in weights.values()):
         raise InvalidInput(f"no state dict was found, alone or under any of {', '.join(CHECKPOINT_KEYS)}")
     while prefix := next((p for p in WRAPPER_PREFIXES if all(name.startswith(p) for name in weights)), None):
@@ -169,15 +159,11 @@ def _filled(kind: Kind, name: str, weights: Weights) -> nn.Module:
         module = build(kind, name, 2)
         expected = module.state_dict()
         if missing := [key for key in expected if key not in weights and "num_batches_tracked" not in key]:
-            raise InvalidInput(
-                f"the weights do not fit {kind}/{name}: {len(missing)} are missing, as {missing[0]}"
-            )
+            raise InvalidInput(f"the weights do not fit {kind}/{name}: {len(missing)} are missing, as {missing[0]}")
         # The class count is whatever the weights have where a model of two classes has a 2.
         heads = [key for key, value in expected.items() if value.shape[:1] == (2,)]
         classes = len(weights[heads[-1]])
-        first = next(
-            (key for key, value in expected.items() if value.dim() == 4 and value.shape[1] == 3), None
-        )
+        first = next((key for key, value in expected.items() if value.dim() == 4 and value.shape[1] == 3), None)
         grey = kind == "timm" and first is not None and weights[first].shape[1] == 1
         module = build(kind, name, classes, **({"in_chans": 1} if grey else {}))
         module.load_state_dict(weights)

@@ -43,9 +43,7 @@ def vgg16(classes: int) -> nn.Module:
     features = vgg.make_layers(vgg.cfgs["D"], batch_norm=True)
     # Named as timm names it, so that pretrained weights fit.
     return nn.Sequential(
-        OrderedDict(
-            features=features, pool=nn.AdaptiveAvgPool2d(1), flat=nn.Flatten(), fc=nn.Linear(512, classes)
-        )
+        OrderedDict(features=features, pool=nn.AdaptiveAvgPool2d(1), flat=nn.Flatten(), fc=nn.Linear(512, classes))
     )
 
 

@@ -86,9 +86,7 @@ def read_samples(path: Path, size: Sequence[int] | None = None, most: int | None
 
 def _check_room(count: int, size: Sequence[int]) -> None:
     if 3 * count * size[0] * size[1] > limits.SAMPLE_BYTES:
-        raise TooLarge(
-            f"{count:,} samples of {size[0]} x {size[1]} pass {limits.SAMPLE_BYTES // limits.MIB} MiB"
-        )
+        raise TooLarge(f"{count:,} samples of {size[0]} x {size[1]} pass {limits.SAMPLE_BYTES // limits.MIB} MiB")
 
 
 def _as_bytes(images: Tensor, size: Sequence[int] | None) -> Tensor:
@@ -122,11 +120,7 @@ def _files_in(path: Path) -> Iterator[Files]:
 def _visible(files: Files) -> Files:
     if len(files) > limits.SAMPLE_FILES:
         raise TooLarge(f"the samples are more than {limits.SAMPLE_FILES:,} files")
-    return {
-        name: read
-        for name, read in files.items()
-        if not any(p.startswith((".", "__MACOSX")) for p in name.parts)
-    }
+    return {name: read for name, read in files.items() if not any(p.startswith((".", "__MACOSX")) for p in name.parts)}
 
 
 def _labelled(files: Files) -> list[tuple[PurePosixPath, str]]:
@@ -142,22 +136,14 @@ def _labelled(files: Files) -> list[tuple[PurePosixPath, str]]:
         table = labels_table or tables[0]
         return _from_table(table, files[table](), images)
     if not has_class_folders:
-        raise InvalidInput(
-            "the samples need a folder for each class, or a labels.csv with 'file' and 'label'"
-        )
+        raise InvalidInput("the samples need a folder for each class, or a labels.csv with 'file' and 'label'")
     # Pictures beside the class folders are strays. Any others would be dropped in silence.
-    if left := [
-        name for name in images if len(name.parts) < depth and name.parent not in in_classes[0][0].parents
-    ]:
-        raise InvalidInput(
-            f"{left[0]} and {in_classes[0][0]} lie at different depths; use one folder for each class"
-        )
+    if left := [name for name in images if len(name.parts) < depth and name.parent not in in_classes[0][0].parents]:
+        raise InvalidInput(f"{left[0]} and {in_classes[0][0]} lie at different depths; use one folder for each class")
     return in_classes
 
 
-def _from_table(
-    table: PurePosixPath, data: bytes, images: list[PurePosixPath]
-) -> list[tuple[PurePosixPath, str]]:
+def _from_table(table: PurePosixPath, data: bytes, images: list[PurePosixPath]) -> list[tuple[PurePosixPath, str]]:
     spellings: dict[str, list[PurePosixPath]] = {}
     for name in images:
         inside = name.relative_to(table.parent) if name.is_relative_to(table.parent) else name

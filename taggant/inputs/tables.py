@@ -13,6 +13,8 @@ from .labels import plain
 Row = tuple[int, list[str]]
 # A header is looked for under at most this many title rows.
 TITLE_ROWS = 20
+# Added as a last row. A quote that is never closed swallows it.
+END = "end"
 
 
 def read_table(data: bytes, name: str, columns: Mapping[str, Sequence[str]]) -> list[Row]:
@@ -25,25 +27,25 @@ def read_table(data: bytes, name: str, columns: Mapping[str, Sequence[str]]) -> 
         line = data.count(b"\n", 0, error.start) + 1
         raise InvalidInput(f'{name}, line {line}: this is not UTF-8; save the file as "CSV UTF-8"') from None
 
-    readings = [
-        reading for delimiter in ",;\t|" if (reading := _under_header(text, delimiter, columns, name))
-    ]
+    readings = [reading for delimiter in ",;\t|" if (reading := _under_header(text, delimiter, columns, name))]
     if not readings:
         wanted = " and ".join(repr(headings[0]) for headings in columns.values())
         raise InvalidInput(f"{name}, line 1: there is no header row with {wanted}")
     header, places, rows = max(readings, key=lambda reading: len(reading[0]))
+    last_line, last = rows.pop() if rows else (1, [])
+    if last != [END]:
+        raise InvalidInput(f"{name}, line {last_line}: a quote is never closed")
     table = []
     for line, cells in rows:
         if cells == header:
             continue
         if any(cells[len(header) :]):
-            raise InvalidInput(
-                f"{name}, line {line}: more cells than headings; quote a cell that holds a separator"
-            )
+            raise InvalidInput(f"{name}, line {line}: more cells than headings; quote a cell that holds a separator")
         wanted_cells = [cells[place] if place < len(cells) else "" for place in places]
         for column, cell in zip(columns, wanted_cells, strict=True):
-            if not cell:
-                raise InvalidInput(f"{name}, line {line}: the {column} is empty")
+            if len(cell.splitlines()) != 1:
+                problem = "runs over several lines; check its quotes" if cell else "is empty"
+                raise InvalidInput(f"{name}, line {line}: the {column} {problem}")
         table.append((line, wanted_cells))
     if not table:
         raise InvalidInput(f"{name} has no rows under its header")
@@ -53,17 +55,23 @@ def read_table(data: bytes, name: str, columns: Mapping[str, Sequence[str]]) -> 
 def _under_header(
     text: str, delimiter: str, columns: Mapping[str, Sequence[str]], name: str
 ) -> tuple[list[str], list[int], list[Row]] | None:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(f"{text}\n{END}", newline=""), delimiter=delimiter, skipinitialspace=True)
+    rows, line = [], 1
     try:
-        rows = [(reader.line_num, cells) for row in reader if any(cells := [cell.strip() for cell in row])]
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                rows.append((line, cells))
+            line = reader.line_num + 1
     except csv.Error as error:
-        raise InvalidInput(f"{name}, line {reader.line_num}: {error}") from None
+        raise InvalidInput(f"{name}, line {line}: {error}") from None
+    found = []
     for position, (_, cells) in enumerate(rows[:TITLE_ROWS]):
         headings = [plain(cell) for cell in cells]
         places = [next((headings.index(h) for h in known if h in headings), -1) for known in columns.values()]
         if -1 not in places:
-            return cells, places, rows[position + 1 :]
-    return None
+            found.append((cells, places, rows[position + 1 :]))
+    # A title can read like a heading, but it fills one cell.
+    return max(found[:2], key=lambda each: min(2, sum(map(bool, each[0]))), default=None)
 
 
 def as_csv(rows: Iterable[dict[str, Any]]) -> bytes:
@@ -72,7 +80,5 @@ def as_csv(rows: Iterable[dict[str, Any]]) -> bytes:
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerows([list(row) for row in table[:1]])
     for row in table:
-        writer.writerow(
-            f"'{c}" if isinstance(c, str) and c.startswith(tuple("=+-@\t\r")) else c for c in row.values()
-        )
+        writer.writerow(f"'{c}" if isinstance(c, str) and c.startswith(tuple("=+-@\t\r")) else c for c in row.values())
     return file.getvalue().encode("utf-8-sig")

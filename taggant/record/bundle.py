@@ -56,14 +56,10 @@ def verify_bundle(path: Path, public_key: bytes, manifest: bytes | None) -> Veri
         names = [member.filename for member in archive.infolist() if not member.is_dir()]
         files = {name: archive.read(name) for name in names}
     contents, is_signed = read_signed(files.pop(CONTENTS, b""), public_key, BUNDLE_FORMAT, CONTENTS)
-    result.expect(
-        "the bundle is signed by this key", [] if is_signed else [f"{CONTENTS} is not signed by this key"]
-    )
+    result.expect("the bundle is signed by this key", [] if is_signed else [f"{CONTENTS} is not signed by this key"])
     if is_signed:
         repeated = ["a file name appears twice"] * (len(set(names)) != len(names))
-        result.expect(
-            "every file is as it was signed", repeated + _file_differences(contents["files"], files)
-        )
+        result.expect("every file is as it was signed", repeated + _file_differences(contents["files"], files))
     if result.differences:
         return result
 
@@ -76,9 +72,7 @@ def verify_bundle(path: Path, public_key: bytes, manifest: bytes | None) -> Veri
     elif manifest is None:
         result.differences.append("the case names a buyer, and that buyer's own manifest was not given")
     else:
-        _verify_accusation(
-            result, case, files, *read_signed(manifest, public_key, MANIFEST_FORMAT, "the manifest")
-        )
+        _verify_accusation(result, case, files, *read_signed(manifest, public_key, MANIFEST_FORMAT, "the manifest"))
     return result
 
 
@@ -86,11 +80,7 @@ def _file_differences(signed: dict[str, str], files: dict[str, bytes]) -> list[s
     return (
         [f"{name} is missing" for name in signed if name not in files]
         + [f"{name} was added" for name in files if name not in signed]
-        + [
-            f"{name} was changed"
-            for name, data in files.items()
-            if signed.get(name, sha256(data)) != sha256(data)
-        ]
+        + [f"{name} was changed" for name, data in files.items() if signed.get(name, sha256(data)) != sha256(data)]
     )
 
 
@@ -101,9 +91,7 @@ def _verify_accusation(
     manifest: dict[str, Any],
     is_signed: bool,
 ) -> None:
-    result.expect(
-        "the manifest is signed by this key", [] if is_signed else ["the manifest is not signed by this key"]
-    )
+    result.expect("the manifest is signed by this key", [] if is_signed else ["the manifest is not signed by this key"])
     if not is_signed:
         return
     accused = case["accused"]
@@ -128,6 +116,4 @@ def _verify_accusation(
     if not result.differences and ARBITER_FILES["secret"] in files:
         from .rescoring import score_differences
 
-        result.expect(
-            "the buyer's score comes out the same when computed again", score_differences(case, files)
-        )
+        result.expect("the buyer's score comes out the same when computed again", score_differences(case, files))

@@ -19,16 +19,13 @@ TOLERANCE = 0.02
 
 def score_differences(case: dict[str, Any], files: dict[str, bytes]) -> list[str]:
     spec = ClassifierSpec(**case["classifier"])
-    recipe = load_recipe(
-        files[ARBITER_FILES["recipe"]], restore_classifier(spec, files[ARBITER_FILES["network"]])
-    )
+    recipe = load_recipe(files[ARBITER_FILES["recipe"]], restore_classifier(spec, files[ARBITER_FILES["network"]]))
     exhibits = [
         Exhibit(
             image_at_size(files[each["file"]], each["file"], spec.size)[0],
             each["true_label"],
             each["attacked_label"],
-            each["original_file"]
-            and image_at_size(files[each["original_file"]], each["original_file"], spec.size)[0],
+            each["original_file"] and image_at_size(files[each["original_file"]], each["original_file"], spec.size)[0],
         )
         for each in case["exhibits"]
     ]
@@ -44,7 +41,5 @@ def score_differences(case: dict[str, Any], files: dict[str, bytes]) -> list[str
         return math.isclose(scale(found[name]), scale(stated[name]), rel_tol=TOLERANCE, abs_tol=TOLERANCE)
 
     return [
-        f"{name}: the bundle says {stated[name]:.4g}, and it is {found[name]:.4g}"
-        for name in found
-        if not agree(name)
+        f"{name}: the bundle says {stated[name]:.4g}, and it is {found[name]:.4g}" for name in found if not agree(name)
     ]

@@ -22,9 +22,7 @@ def canonical(value: Any) -> bytes:
 
 def public_pem(private_bytes: bytes) -> str:
     key = Ed25519PrivateKey.from_private_bytes(private_bytes).public_key()
-    return key.public_bytes(
-        serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
-    ).decode()
+    return key.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo).decode()
 
 
 def sign(private_bytes: bytes, statement: dict[str, Any]) -> str:

@@ -90,9 +90,7 @@ def sign_in(site: Site, token: str) -> str:
     token_digest = digest_of(secret + token if _is_configured_admin(site, token) else token)
     with site.writing() as session:
         session.execute(delete(SignIn).where(SignIn.expires_at < now()))
-        session.add(
-            SignIn(digest=digest_of(secret), token_digest=token_digest, expires_at=now() + SIGN_IN_LASTS)
-        )
+        session.add(SignIn(digest=digest_of(secret), token_digest=token_digest, expires_at=now() + SIGN_IN_LASTS))
     return secret
 
 
@@ -114,9 +112,7 @@ def sign_out(site: Site, secret: str) -> None:
 
 def _is_configured_admin(site: Site, token: str) -> bool:
     configured = site.settings.admin_token
-    return configured is not None and hmac.compare_digest(
-        digest_of(token), digest_of(configured.get_secret_value())
-    )
+    return configured is not None and hmac.compare_digest(digest_of(token), digest_of(configured.get_secret_value()))
 
 
 def _holder_of(site: Site, digest: str) -> Actor:

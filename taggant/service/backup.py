@@ -61,13 +61,9 @@ def _copy(source: Site, target: Site) -> None:
                 writer.execute(delete(table))
             for table in tables:
                 for rows in (
-                    reader.execute(select(table).execution_options(yield_per=ROWS_AT_ONCE))
-                    .mappings()
-                    .partitions()
+                    reader.execute(select(table).execution_options(yield_per=ROWS_AT_ONCE)).mappings().partitions()
                 ):
                     for row in rows if table is Tracer.__table__ else ():
                         if sha256(row["safetensors"]) != row["sha256"]:
-                            raise Damaged(
-                                f"the tracer of copy {row['copy_id']} is damaged, so keep your older backups"
-                            )
+                            raise Damaged(f"the tracer of copy {row['copy_id']} is damaged, so keep your older backups")
                     writer.execute(insert(table), [dict(row) for row in rows])

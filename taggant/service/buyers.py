@@ -56,11 +56,7 @@ def get_buyer(site: Site, reference: str) -> BuyerView:
 def list_buyers(site: Site, offset: int = 0, limit: int = PAGE, search: str = "") -> Page[BuyerView]:
     if not is_fit(search):
         raise InvalidInput("the search holds a control character")
-    query = (
-        select(Buyer)
-        .where(Buyer.name_key.contains(name_key(search), autoescape=True))
-        .order_by(Buyer.name_key)
-    )
+    query = select(Buyer).where(Buyer.name_key.contains(name_key(search), autoescape=True)).order_by(Buyer.name_key)
     with site.reading() as session:
         return paged(session, query, BuyerView.model_validate, offset, limit)
 
@@ -71,9 +67,7 @@ def set_suspended(site: Site, actor: Actor, reference: str, suspended: bool) -> 
         buyer = find(session, Buyer, reference)
         if buyer.suspended != suspended:
             buyer.suspended = suspended
-            journal.record(
-                session, actor.name, "buyer suspended" if suspended else "buyer reinstated", buyer.id
-            )
+            journal.record(session, actor.name, "buyer suspended" if suspended else "buyer reinstated", buyer.id)
         return BuyerView.model_validate(buyer)
 
 

@@ -41,9 +41,7 @@ def get_case(
         exhibits = [ExhibitView.model_validate(each) for each in case.exhibits[: finding.exhibit_count]]
         sheet = _sheet(site, finding)
         positions = (
-            (-sheet["dol"]).argsort(stable=True).tolist()
-            if sheet and order == "dol"
-            else range(finding.candidates)
+            (-sheet["dol"]).argsort(stable=True).tolist() if sheet and order == "dol" else range(finding.candidates)
         )
         ranking = _rows(session, finding, sheet, positions[offset:][:limit], offset)
         leader = next(
@@ -96,7 +94,8 @@ def _sheet(site: Site, finding: Finding) -> dict[str, Any]:
 def _rows(
     session: Session, finding: Finding, sheet: dict[str, Any], positions: Sequence[int], offset: int
 ) -> list[RankingRow]:
-    copy_ids, owners = [sheet["copy_id"][position].decode() for position in positions], {}
+    copy_ids = [sheet["copy_id"][position].decode() for position in positions]
+    owners: dict[str, tuple[str, str]] = {}
     for start in range(0, len(copy_ids), NAMES_AT_ONCE):
         query = (
             select(Copy.id, Buyer.id, Buyer.name)

@@ -19,9 +19,7 @@ from .views import Actor, CopyView, Page
 _SHOWN = ("id", "model_id", "buyer_id", "status", "error", "sha256", "size", "accuracy", "accuracy_cost")
 
 
-def order_copies(
-    site: Site, actor: Actor, model_reference: str, buyer_references: Sequence[str]
-) -> list[CopyView]:
+def order_copies(site: Site, actor: Actor, model_reference: str, buyer_references: Sequence[str]) -> list[CopyView]:
     """Ordering again gives the same copy, or tries again if it failed."""
     if len(buyer_references) > limits.BULK_ROWS:
         raise TooLarge(f"at most {limits.BULK_ROWS:,} copies can be ordered at once")
@@ -31,9 +29,7 @@ def order_copies(
             raise Conflict(f"the model {model.name!r} cannot be sold: it is {model.status}")
         by_id = select(Buyer).where(Buyer.id.in_(list(filter(is_fit, buyer_references))))
         known = {buyer.id: buyer for buyer in session.scalars(by_id)}
-        buyers = list(
-            dict.fromkeys(known.get(each) or find(session, Buyer, each) for each in buyer_references)
-        )
+        buyers = list(dict.fromkeys(known.get(each) or find(session, Buyer, each) for each in buyer_references))
         theirs = (Copy.model_id == model.id, Copy.buyer_id.in_([buyer.id for buyer in buyers]))
         existing = {copy.buyer_id: copy for copy in session.scalars(select(Copy).where(*theirs))}
         for buyer in buyers:
@@ -59,9 +55,7 @@ def buyers_without_copy(site: Site, model_reference: str) -> list[str]:
             Copy.model_id == find(session, Model, model_reference).id, Copy.status != "failed"
         )
         return list(
-            session.scalars(
-                select(Buyer.id).where(~Buyer.suspended, Buyer.id.not_in(served)).limit(limits.BULK_ROWS)
-            )
+            session.scalars(select(Buyer.id).where(~Buyer.suspended, Buyer.id.not_in(served)).limit(limits.BULK_ROWS))
         )
 
 
@@ -125,12 +119,8 @@ def _ready(copy: Copy) -> Copy:
     return copy
 
 
-def _query() -> Select[Any]:
-    return (
-        select(Copy, Model.name, Model.spec["size"], Job.progress)
-        .join(Model)
-        .outerjoin(Job, Job.id == Copy.id)
-    )
+def _query() -> Select[Copy, str, Any, float]:
+    return select(Copy, Model.name, Model.spec["size"], Job.progress).join(Model).outerjoin(Job, Job.id == Copy.id)
 
 
 def _view(copy: Copy, model_name: str, input_size: list[int], progress: float | None) -> CopyView:

@@ -76,12 +76,7 @@ def submit(
         if case_id and model_reference and find(session, Model, model_reference) is not model:
             raise InvalidInput(f"that case is about the model {model.name!r}")
         victim_ids = {find(session, Buyer, victim).id for victim in victims if victim.strip()}
-        sold = (
-            session.scalar(
-                select(func.count()).select_from(Copy).filter_by(model_id=model.id, status="ready")
-            )
-            or 0
-        )
+        sold = session.scalar(select(func.count()).select_from(Copy).filter_by(model_id=model.id, status="ready")) or 0
     if not submitted and not case_id:
         raise InvalidInput("a case needs at least one image")
     exhibits = [_checked(model, each) for each in submitted]
@@ -113,9 +108,7 @@ def submit(
         case.findings.append(finding)
         session.add(case)
         hashes = [[exhibit.sha256, exhibit.original_sha256] for exhibit in exhibits]
-        journal.record(
-            session, actor.name, "evidence submitted", case.id, attempt=finding.attempt, files=hashes
-        )
+        journal.record(session, actor.name, "evidence submitted", case.id, attempt=finding.attempt, files=hashes)
         seconds = len(case.exhibits) * (
             PASSES_AN_EXHIBIT * model.seconds_an_image + sold * SECONDS_A_BUYER[model.recipe]
         )

@@ -20,9 +20,7 @@ from .views import Actor, CaseView
 
 
 def case_report(site: Site, case_id: str, attempt: int | None = None, buyer: str | None = None) -> str:
-    return _report(
-        site, _contents(site, get_case(site, case_id, attempt, limit=None), buyer, for_arbiter=False)[0]
-    )
+    return _report(site, _contents(site, get_case(site, case_id, attempt, limit=None), buyer, for_arbiter=False)[0])
 
 
 def case_bundle(
@@ -46,16 +44,12 @@ def case_bundle(
     bundle = write_bundle(files, journal.signing_key(site))
     with site.writing() as session:
         action = "arbiter's bundle exported" if for_arbiter else "bundle exported"
-        journal.record(
-            session, actor.name, action, case["id"], attempt=case["attempt"], sha256=sha256(bundle)
-        )
+        journal.record(session, actor.name, action, case["id"], attempt=case["attempt"], sha256=sha256(bundle))
     return bundle
 
 
 def _report(site: Site, case: dict[str, Any]) -> str:
-    return render_report(
-        case, [data_url(picture(site, case["id"], each["number"])) for each in case["exhibits"]]
-    )
+    return render_report(case, [data_url(picture(site, case["id"], each["number"])) for each in case["exhibits"]])
 
 
 def _contents(
@@ -65,7 +59,8 @@ def _contents(
         raise Conflict(f"this trace has no result: it is {view.status}")
     with site.reading() as session:
         finding = finding_of(session, view.id, view.attempt)
-        model, files = finding.case.model, {}
+        model = finding.case.model
+        files: dict[str, bytes] = {}
         buyer_id = find(session, Buyer, buyer).id if buyer else next(iter(view.named), None)
         row = next((row for row in view.ranking if row.named and row.buyer_id == buyer_id), None)
         if row is None and (buyer or for_arbiter):
@@ -79,8 +74,7 @@ def _contents(
             "classifier": model.spec,
             "verdict": view.verdict,
             "summary": wording.summary(finding, model, [row.buyer_name] if row else [], None),
-            "notices": view.notices
-            + [f"{len(view.named) - 1} other buyers are named too."] * (len(view.named) > 1),
+            "notices": view.notices + [f"{len(view.named) - 1} other buyers are named too."] * (len(view.named) > 1),
             "level": view.level,
             "exhibits": [
                 each.model_dump(exclude={"file_name"})

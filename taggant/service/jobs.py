@@ -94,11 +94,7 @@ def state_of(site: Site, job_id: str) -> tuple[str, float]:
 def counts(site: Site) -> list[tuple[str, str, int]]:
     """How many jobs there are of each kind and status."""
     with site.reading() as session:
-        return list(
-            session.execute(
-                select(Job.kind, Job.status, func.count()).group_by(Job.kind, Job.status)
-            ).tuples()
-        )
+        return list(session.execute(select(Job.kind, Job.status, func.count()).group_by(Job.kind, Job.status)).tuples())
 
 
 def _take(site: Site, session: Session, job: Job) -> Claim:
@@ -119,9 +115,7 @@ def _fail(site: Site, session: Session, job: Job, reason: str, may_retry: bool) 
     if may_retry and job.attempts < MOST_ATTEMPTS:
         _settle(site, session, job, "queued")
     else:
-        _settle(
-            site, session, job, "failed", f"after {job.attempts} attempts: {reason}" if may_retry else reason
-        )
+        _settle(site, session, job, "failed", f"after {job.attempts} attempts: {reason}" if may_retry else reason)
 
 
 def _settle(site: Site, session: Session, job: Job, status: str, error: str | None = None) -> None:

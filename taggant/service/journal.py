@@ -36,9 +36,7 @@ def record(session: Session, who: str, action: str, subject_id: str, **details: 
 def head(session: Session) -> dict[str, Any]:
     if "head" not in session.info:
         last = session.scalar(select(JournalEntry).order_by(JournalEntry.number.desc()).limit(1))
-        session.info["head"] = (
-            {"number": last.number, "hash": last.hash} if last else {"number": 0, "hash": START}
-        )
+        session.info["head"] = {"number": last.number, "hash": last.hash} if last else {"number": 0, "hash": START}
     return dict(session.info["head"])
 
 
@@ -73,9 +71,7 @@ def journal_faults(site: Site, outside_manifests: Sequence[bytes] = ()) -> list[
     pem = public_key(site).encode()
     with site.reading() as session:
         stored = [text.encode() for text in session.scalars(select(Copy.manifest)) if text]
-        manifests = [
-            read_signed(each, pem, MANIFEST_FORMAT, "a manifest") for each in (*stored, *outside_manifests)
-        ]
+        manifests = [read_signed(each, pem, MANIFEST_FORMAT, "a manifest") for each in (*stored, *outside_manifests)]
         forged = [
             f"the manifest of copy {each.get('copy_id')} is not signed by this seller"
             for each, ok in manifests

@@ -85,9 +85,7 @@ class LoadedModels:
         self._site = site
         self._recipe = lru_cache(MODELS_KEPT)(self._load_recipe)
         self._samples = lru_cache(1)(lambda digest: safetensors.torch.load(site.files.get(digest)))
-        self._secrets: Callable[[str], Secrets] = lru_cache(MODELS_KEPT)(
-            lambda model_id: Secrets(site, model_id)
-        )
+        self._secrets: Callable[[str], Secrets] = lru_cache(MODELS_KEPT)(lambda model_id: Secrets(site, model_id))
 
     def recipe(self, model: Model) -> Recipe:
         if model.recipe_file is None:
@@ -102,7 +100,5 @@ class LoadedModels:
         return self._secrets(model.id).current()
 
     def _load_recipe(self, spec: bytes, network_file: str, recipe_file: str) -> Recipe:
-        classifier = restore_classifier(
-            ClassifierSpec.model_validate_json(spec), self._site.files.get(network_file)
-        )
+        classifier = restore_classifier(ClassifierSpec.model_validate_json(spec), self._site.files.get(network_file))
         return load_recipe(self._site.files.get(recipe_file), classifier)

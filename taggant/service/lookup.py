@@ -21,9 +21,7 @@ _OVERRIDES = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
 
 def is_fit(text: str) -> bool:
-    return not any(
-        unicodedata.category(letter) in _UNFIT_CATEGORIES or letter in _OVERRIDES for letter in text
-    )
+    return not any(unicodedata.category(letter) in _UNFIT_CATEGORIES or letter in _OVERRIDES for letter in text)
 
 
 def clean_name(name: str, what: str = "name") -> str:
@@ -52,7 +50,7 @@ def find(session: Session, table: type[Record], reference: str) -> Record:
 
 
 def paged(
-    session: Session, query: Select[Any], view: Callable[..., Any], offset: int, limit: int
+    session: Session, query: Select[*tuple[Any, ...]], view: Callable[..., Any], offset: int, limit: int
 ) -> Page[Any]:
     total = session.scalar(select(func.count()).select_from(query.order_by(None).subquery()))
     items = [view(*row) for row in session.execute(query.offset(offset).limit(limit))]

@@ -62,9 +62,7 @@ def add_model(
         session.add(model)
         session.flush()
         jobs.enqueue(site, session, "fit", model.id)
-        journal.record(
-            session, actor.name, "model registered", model.id, name=name, network=model.network_file
-        )
+        journal.record(session, actor.name, "model registered", model.id, name=name, network=model.network_file)
         return ModelView.model_validate(model)
 
 
@@ -89,7 +87,5 @@ def fit_model(site: Site, held: jobs.Claim, progress: Progress) -> None:
 def _earlier_failure(session: Session, name: str) -> Model | None:
     model = session.scalar(select(Model).filter_by(name_key=name_key(name)))
     if model and model.status != "failed":
-        raise Conflict(
-            f"there is a model called {model.name!r} already, and a registered model never changes"
-        )
+        raise Conflict(f"there is a model called {model.name!r} already, and a registered model never changes")
     return model

@@ -13,9 +13,7 @@ def summary(finding: Finding, model: Model, named: Sequence[str], leader: str | 
     if finding.verdict is None:
         return "The trace is still running."
     if finding.verdict == "not_adversarial":
-        return (
-            "This evidence fools neither the unmarked classifier nor the leading copies, so nobody is named."
-        )
+        return "This evidence fools neither the unmarked classifier nor the leading copies, so nobody is named."
     if named:
         copies = "the copy" if len(named) == 1 else "the copies"
         return (

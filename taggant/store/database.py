@@ -36,9 +36,7 @@ class Database:
             event.listen(self.engine, "connect", _configure_sqlite)
         elif url.get_backend_name() == "postgresql":
             url = url.set(drivername="postgresql+psycopg")
-            self.engine = create_engine(
-                url, pool_pre_ping=True, connect_args={"connect_timeout": 5}, **options
-            )
+            self.engine = create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 5}, **options)
         else:
             raise InvalidInput("TAGGANT_DATABASE_URL must name PostgreSQL or an SQLite file")
 
@@ -63,9 +61,9 @@ class Database:
 
     def migrate(self) -> None:
         with self.reading() as session:
-            if inspect(session.connection()).has_table("alembic_version"):
-                if session.scalar(text("SELECT version_num FROM alembic_version")) == REVISION:
-                    return
+            is_versioned = inspect(session.connection()).has_table("alembic_version")
+            if is_versioned and session.scalar(text("SELECT version_num FROM alembic_version")) == REVISION:
+                return
         from alembic import command
         from alembic.util import CommandError
 

@@ -17,6 +17,7 @@ CACHE_BYTES = 4 * 2**30
 class Folder:
     def __init__(self, root: Path) -> None:
         self.root = root
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._checked: dict[str, tuple[int, int, int]] = {}
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
@@ -34,10 +35,7 @@ class Folder:
         with self._locks[digest[:2]], suppress(FileNotFoundError), place.open("rb") as file:
             status = os.fstat(file.fileno())
             state = (status.st_ino, status.st_size, status.st_ctime_ns)
-            if (
-                self._checked.get(digest) == state
-                or hashlib.file_digest(file, "sha256").hexdigest() == digest
-            ):
+            if self._checked.get(digest) == state or hashlib.file_digest(file, "sha256").hexdigest() == digest:
                 self._checked[digest] = state
                 return place
         raise Damaged(f"the stored file {digest} is missing or damaged; put it back from a backup")
@@ -53,7 +51,13 @@ class Bucket(Folder):
         from obstore.store import S3Store
 
         super().__init__(cache)
-        self._bucket = S3Store.from_url(url, client_options={"timeout": "30m"})
+        self._bucket = S3Store.from_url(
+            url,
+            # Plain HTTP is used only if AWS_ENDPOINT asks for it.
+            client_options={"timeout": "30m", "allow_http": True},
+            # Jobs and callers try again themselves, so a store that is down is reported at once.
+            retry_config={"max_retries": 3},
+        )
         self._fetching: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def put(self, data: bytes) -> str:

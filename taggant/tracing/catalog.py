@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from taggant.errors import InvalidInput
 from taggant.options import Marking
 
+from .copies import frozen
 from .keyed import KeyedRecipe
 from .paper import PaperRecipe
 from .recipe import Recipe
@@ -17,14 +18,13 @@ RECIPES: dict[str, type[Recipe]] = {"keyed": KeyedRecipe, "paper": PaperRecipe}
 FORMAT = 1
 
 
-def fit_recipe(
-    classifier: nn.Module, images: Tensor, labels: Tensor, marking: Marking | None = None
-) -> Recipe:
+def fit_recipe(classifier: nn.Module, images: Tensor, labels: Tensor, marking: Marking | None = None) -> Recipe:
     """Fit a recipe to a classifier that takes RGB pixels in [0, 1], on labelled images (N, 3, H, W)."""
+    if getattr(classifier, "training", False):
+        raise InvalidInput("the classifier is in training mode; call its eval() first")
     marking = marking or Marking()
-    frozen = classifier.requires_grad_(False)
     kind = RECIPES[marking.recipe]
-    return kind.fit(frozen, images, labels, marking.alpha or kind.default_alpha, marking.accuracy_budget)
+    return kind.fit(frozen(classifier), images, labels, marking.alpha or kind.default_alpha, marking.accuracy_budget)
 
 
 def dump_recipe(recipe: Recipe) -> bytes:
@@ -47,4 +47,4 @@ def load_recipe(stored: bytes, classifier: nn.Module) -> Recipe:
     header = json.loads(tensors.pop("header").numpy().tobytes())
     if header.pop("format") != FORMAT:
         raise InvalidInput("this recipe was stored by a later release of Taggant")
-    return RECIPES[header.pop("name")](classifier.requires_grad_(False), tensors=tensors, **header)
+    return RECIPES[header.pop("name")](frozen(classifier), tensors=tensors, **header)

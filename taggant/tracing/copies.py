@@ -27,6 +27,13 @@ def minmax(logits: Tensor) -> Tensor:
     return shifted / shifted.amax(1, keepdim=True).clamp_min(1e-12)
 
 
+def frozen(model: nn.Module) -> nn.Module:
+    # TorchScript modules refuse `requires_grad_`.
+    for parameter in model.parameters():
+        parameter.requires_grad = False
+    return model
+
+
 def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 

@@ -76,19 +76,20 @@ class PaperRecipe(Recipe):
     default_alpha = 0.15
 
     @classmethod
-    def fit(
-        cls, classifier: nn.Module, images: Tensor, labels: Tensor, alpha: float, accuracy_budget: float
-    ) -> Self:
+    def fit(cls, classifier: nn.Module, images: Tensor, labels: Tensor, alpha: float, accuracy_budget: float) -> Self:
         classes = predict(classifier, images[:1]).shape[1]
         settings = {"classes": classes, "size": list(images.shape[2:]), "width": WIDTH, "epochs": EPOCHS}
         return cls(classifier, alpha, accuracy_budget, settings, {})
 
     @property
     def notices(self) -> list[str]:
-        return [
+        notices = [
             "The recipe `paper` has no error rate, so it gives leads and never names a buyer. "
             "It cannot trace a buyer who cuts the tracer off."
         ]
+        if self.settings["classes"] == 2:
+            notices.append("With two classes its tracer never changes an answer, so its leads mean nothing.")
+        return notices
 
     def draw_secret(
         self, images: Tensor, random: np.random.Generator | None = None, progress: Progress = no_progress
@@ -147,9 +148,7 @@ def _initialise(tracer: PaperTracer, random: np.random.Generator) -> None:
     first -= first.mean(1, keepdim=True)
 
 
-def _train(
-    tracer: PaperTracer, pixels: Tensor, epochs: int, random: np.random.Generator, progress: Progress
-) -> None:
+def _train(tracer: PaperTracer, pixels: Tensor, epochs: int, random: np.random.Generator, progress: Progress) -> None:
     optimiser = torch.optim.Adam(tracer.parameters(), LEARNING_RATE, fused=True)
     for epoch in range(epochs):
         for chosen in torch.from_numpy(random.permutation(len(pixels))).split(BATCH):

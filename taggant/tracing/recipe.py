@@ -55,7 +55,7 @@ class Recipe(ABC):
     alpha: float
     # In points of accuracy.
     accuracy_budget: float
-    # Plain values and tensors that, with the classifier, make this recipe again.
+    # Plain values and tensors that, with the classifier, make this recipe again. `classes` and `size` are always there.
     settings: dict[str, Any]
     tensors: dict[str, Tensor]
 
@@ -97,6 +97,4 @@ def secret_at(keyring: Keyring, index: int) -> Secret:
 
 def stack_exhibits(exhibits: Sequence[Exhibit]) -> tuple[Tensor, Tensor]:
     """Their images and their true labels."""
-    return torch.stack([each.image for each in exhibits]), torch.tensor(
-        [each.true_label for each in exhibits]
-    )
+    return torch.stack([each.image for each in exhibits]), torch.tensor([each.true_label for each in exhibits])

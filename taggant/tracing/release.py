@@ -70,9 +70,7 @@ def checked_release(recipe: Recipe, secret: Secret, images: Tensor, labels: Tens
     bare = recipe.run(images)
     cost = accuracy(bare, labels) - accuracy(scores, labels)
     changed = int(((bare.argmax(1) == labels) != (scores.argmax(1) == labels)).sum())
-    allowed = BUDGET_MULTIPLE * recipe.accuracy_budget + CHANCE_DEVIATIONS * 100 * math.sqrt(changed) / len(
-        labels
-    )
+    allowed = BUDGET_MULTIPLE * recipe.accuracy_budget + CHANCE_DEVIATIONS * 100 * math.sqrt(changed) / len(labels)
     if cost > allowed:
         raise CopyRejected(f"it loses {cost:.1f} points of accuracy, and at most {allowed:.1f} are allowed")
     return Release(secret, file, accuracy(scores, labels), cost)

@@ -14,6 +14,8 @@ from .copies import fooled_by
 from .recipe import SHORTLIST, Exhibit, Keyring, Recipe, Scores, secret_at, stack_exhibits
 
 Verdict = Literal["identified", "inconclusive", "not_adversarial"]
+# A minimal attack ends so near the boundary that another processor may put it on the other side.
+TIE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ def trace(
     `victims` were fooled by the evidence and are set aside. `attempt` counts the times that this case
     has been traced, this one included.
     """
-    _check(exhibits)
+    _check(exhibits, recipe.settings["classes"], (3, *recipe.settings["size"]))
     scores = recipe.score(exhibits, keyring)
     standing = scores.score.clone()
     standing[list(victims)] = -torch.inf
@@ -56,7 +58,7 @@ def trace(
 
     images, true_labels = stack_exhibits(exhibits)
     leaders = [secret_at(keyring, buyer) for buyer in (*ranking[:SHORTLIST], *victims)]
-    if not any((fooled_by(recipe.run(images, secret), true_labels) > 0).any() for secret in (None, *leaders)):
+    if not any((fooled_by(recipe.run(images, secret), true_labels) > -TIE).any() for secret in (None, *leaders)):
         return Trace("not_adversarial", [], ranking, scores, p_case)
     return Trace("identified" if named else "inconclusive", named, ranking, scores, p_case)
 
@@ -66,14 +68,16 @@ def case_p_values(p_if_victim: Tensor, buyers: int, attempt: int = 1) -> Tensor:
     return (p_if_victim * buyers * attempt * (attempt + 1)).clamp(max=1)
 
 
-def _check(exhibits: Sequence[Exhibit]) -> None:
+def _check(exhibits: Sequence[Exhibit], classes: int, shape: tuple[int, ...]) -> None:
     if not exhibits:
         raise InvalidInput("a trace needs at least one image")
     for number, exhibit in enumerate(exhibits, 1):
         if exhibit.attacked_label == exhibit.true_label:
             raise InvalidInput(f"image {number}: the attacked label is the same as the true label")
+        if not all(0 <= label < classes for label in (exhibit.true_label, exhibit.attacked_label or 0)):
+            raise InvalidInput(f"image {number}: labels run from 0 to {classes - 1}")
         for pixels in (exhibit.image, exhibit.original):
-            if pixels is not None and not (
-                pixels.is_floating_point() and 0 <= pixels.min() <= pixels.max() <= 1
-            ):
+            if pixels is not None and pixels.shape != shape:
+                raise InvalidInput(f"image {number}: pixels must be shaped {shape}")
+            if pixels is not None and not (pixels.is_floating_point() and 0 <= pixels.min() <= pixels.max() <= 1):
                 raise InvalidInput(f"image {number}: pixels must be floats in [0, 1]")

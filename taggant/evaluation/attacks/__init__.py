@@ -49,9 +49,7 @@ def attack(
         classes = predict(model, images[:1], device).shape[1]
         found, queries = art.pgd(model, clean, labels.numpy(), classes, budget), [budget] * len(clean)
     else:
-        attempts = [
-            Attempt(image, label, budget) for image, label in zip(clean, labels.tolist(), strict=True)
-        ]
+        attempts = [Attempt(image, label, budget) for image, label in zip(clean, labels.tolist(), strict=True)]
         randoms = np.random.default_rng(seed).spawn(len(attempts))
         run_together(oracle, attempts, list(map(_SEARCHES[name], attempts, randoms)))
         found = np.stack([attempt.image if attempt.best is None else attempt.best for attempt in attempts])

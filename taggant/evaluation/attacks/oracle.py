@@ -66,9 +66,7 @@ class Attempt:
 
 def run_together(oracle: Oracle, attempts: Sequence[Attempt], searches: Sequence[Search]) -> None:
     """Run one search for each attempt, and put all their waiting queries to the model as one batch."""
-    waiting: list[tuple[Attempt, Search, Any]] = [
-        (a, s, None) for a, s in zip(attempts, searches, strict=True)
-    ]
+    waiting: list[tuple[Attempt, Search, Any]] = [(a, s, None) for a, s in zip(attempts, searches, strict=True)]
     while waiting:
         asked = []
         for attempt, search, answer in waiting:

@@ -2,7 +2,7 @@
 
 features      what the tracer sees of an image
 marks         the noise in the classifier's weights
-fitting       their strengths, from the seller's samples
+recipe        their strengths, from the seller's samples
 probe         evidence as vectors
 significance  vectors and keys as p-values
 """

@@ -82,9 +82,7 @@ def fit_features(images: Tensor, wave_scale: float) -> dict[str, Tensor]:
     """Features whose bands have a length near 1 on a usual image. Sines turn a radian in `wave_scale`."""
     height, width = images.shape[2:]
     rows, columns = (torch.from_numpy(dct_basis(side)) for side in (height, width))
-    coefficients = torch.cat(
-        [_coefficients(as_pixels(batch), COLOURS, rows, columns) for batch in batches(images)]
-    )
+    coefficients = torch.cat([_coefficients(as_pixels(batch), COLOURS, rows, columns) for batch in batches(images)])
     # Grey or flat samples leave a coefficient silent. It must still bear the rounding of a saved file.
     usual = (1.48 * coefficients.abs().median(0).values).clamp_min(ROUNDING_DEVIATION)
     wave_slope = torch.cat([_contrast(as_pixels(batch)) for batch in batches(images)]).median() / wave_scale
@@ -95,9 +93,7 @@ def fit_features(images: Tensor, wave_scale: float) -> dict[str, Tensor]:
     favour = torch.stack([torch.ones_like(usual), usual**-EMPHASIS, usual**-EMPHASIS])
     amplitudes = functional.normalize(members * favour, dim=1) * random_signs(BANDS, len(usual))
     amplitudes[1:] *= CLIP
-    return dict(
-        zip(STORED, (COLOURS, rows, columns, wave_slope, 1 / (CLIP * usual), amplitudes), strict=True)
-    )
+    return dict(zip(STORED, (COLOURS, rows, columns, wave_slope, 1 / (CLIP * usual), amplitudes), strict=True))
 
 
 def _coefficients(pixels: Tensor, colours: Tensor, rows: Tensor, columns: Tensor) -> Tensor:

@@ -17,9 +17,11 @@ from .patches import PatchMoments, as_rows, inverse_power
 MOST_LAYERS = 2
 # Each marked layer has this share of the strength of the one before: early layers trace best for their cost.
 FADE = 0.4
+# A gradient's singular values are raised to this power before it is scored.
 EVENING = 0.6
 # A layer with more inputs than this would need a shaping matrix too large to fit and to store.
 MOST_INPUTS = 1200
+# The noise is shaped by this inverse power of its inputs' second moment.
 POWER = 0.5
 # Directions quieter than this share of the average are not favoured further: they may simply be dead.
 FLOOR = 1e-4
@@ -33,8 +35,7 @@ class Marks:
         self.weights = [parameters[name] for name in layers]
         self.shapings = [tensors[f"mark.{index}.shaping"] for index in range(len(layers))]
         self.scales = [
-            tensors[f"mark.{index}.signs"] * tensors[f"mark.{index}.scales"][:, None]
-            for index in range(len(layers))
+            tensors[f"mark.{index}.signs"] * tensors[f"mark.{index}.scales"][:, None] for index in range(len(layers))
         ]
 
     @contextmanager
@@ -44,9 +45,7 @@ class Marks:
         pieces = key.repeat(sum(sizes) // len(key) + 1)[: sum(sizes)].split(sizes)
         unmarked = [weight.data.clone() for weight in self.weights]
         try:
-            for weight, piece, scale, shaping in zip(
-                self.weights, pieces, self.scales, self.shapings, strict=True
-            ):
+            for weight, piece, scale, shaping in zip(self.weights, pieces, self.scales, self.shapings, strict=True):
                 weight.data += ((piece.view_as(scale) * scale) @ shaping).view(weight.shape)
             yield
         finally:

@@ -45,9 +45,7 @@ def make_probe(
     def directions(image: Tensor, logits: Tensor, labels: list[int]) -> tuple[Tensor, Tensor]:
         seen = features(image[None])[0]
         readouts = torch.stack([seen.roll(label, -1) for label in (true, *labels)])
-        weights = torch.stack(
-            [marks.direction(logits[label] - logits[true], seen.shape[-1]) for label in labels]
-        )
+        weights = torch.stack([marks.direction(logits[label] - logits[true], seen.shape[-1]) for label in labels])
         return torch.cat([readouts[1:] - readouts[0], weights[:, None]], 1), readouts
 
     with marks.differentiable():

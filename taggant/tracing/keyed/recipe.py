@@ -34,12 +34,16 @@ KEY_LENGTH = 1024
 # of the usual lead. Stronger marks draw more of an attack, but hide it in more noise.
 BAND_NOISE = (0.09, 0.06, 0.025)
 WEIGHT_NOISE = 0.045
+# The sines turn a radian in this many times the distance to the nearest mistake, but never in less than
+# the smallest wave, which the rounding of a saved file would scramble.
 WAVE_REACH = 5.0
 SMALLEST_WAVE = 0.01
 FITTED_PIXELS = 2000 * 48 * 48
 TRIAL_KEYS = 4
 
-# A minimal attack stops just past its own copy's boundary, where a stranger's copy seldom lies.
+# A minimal attack stops just past its own copy's boundary, where a stranger's copy seldom lies. These are the
+# usual margins of such an attack and of any other mistake, and what a mistake as such adds to a score.
+# They reorder the shortlist, and never touch a p-value.
 NEAR_MARGIN = 0.0015
 PUSHED_MARGIN = 0.3
 FOOLED_WORTH = 2.0
@@ -60,9 +64,7 @@ class KeyedRecipe(Recipe):
         self._lock = threading.RLock()
 
     @classmethod
-    def fit(
-        cls, classifier: nn.Module, images: Tensor, labels: Tensor, alpha: float, accuracy_budget: float
-    ) -> Self:
+    def fit(cls, classifier: nn.Module, images: Tensor, labels: Tensor, alpha: float, accuracy_budget: float) -> Self:
         count = min(2000, max(200, FITTED_PIXELS // images[0, 0].numel()))
         images, labels = images[:count], labels[:count]
         logits = predict(classifier, images)
@@ -73,6 +75,7 @@ class KeyedRecipe(Recipe):
         classes = logits.shape[1]
         settings = {
             "classes": classes,
+            "size": list(images.shape[2:]),
             "key_length": max(KEY_LENGTH, classes + classes % 2),
             "marked_layers": layers,
         }
@@ -99,18 +102,14 @@ class KeyedRecipe(Recipe):
             full[-1] = trial_gain * WEIGHT_NOISE * lead(logits).median() / moved.std().clamp_min(1e-9)
         lengths = torch.cat([self.features(as_pixels(batch)).norm(dim=2) for batch in batches(images)])
         full[:-1] = (
-            torch.tensor(BAND_NOISE)
-            * usual
-            / (self.alpha * 2**0.5 * lengths.square().mean(0).sqrt().clamp_min(0.05))
+            torch.tensor(BAND_NOISE) * usual / (self.alpha * 2**0.5 * lengths.square().mean(0).sqrt().clamp_min(0.05))
         )
 
         probabilities = calibrated_probabilities(logits, labels)
 
         def cost_at(share: float) -> float:
             gains[:] = share * full
-            self.settings["expected_cost"] = expected_cost(
-                probabilities, [self.run(images, s) for s in trials]
-            )
+            self.settings["expected_cost"] = expected_cost(probabilities, [self.run(images, s) for s in trials])
             return self.settings["expected_cost"]
 
         gains[:] = affordable_share(cost_at, self.accuracy_budget) * full
@@ -144,9 +143,7 @@ class KeyedRecipe(Recipe):
     def probe(self, exhibits: Sequence[Exhibit]) -> list[Probe]:
         with self._lock:
             return [
-                make_probe(
-                    each, self.classifier, self.features, self.marks, self.tensors["gains"], self.alpha
-                )
+                make_probe(each, self.classifier, self.features, self.marks, self.tensors["gains"], self.alpha)
                 for each in exhibits
             ]
 

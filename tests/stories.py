@@ -1,0 +1,67 @@
+"""What sellers and buyers do, shared by the tests of every deployment."""
+
+import hashlib
+import secrets
+from dataclasses import dataclass
+
+import pytest
+
+from taggant.demo.buyer import forge
+from taggant.errors import TaggantError
+
+
+def unique(name):
+    return f"{name}-{secrets.token_hex(3)}"
+
+
+def bearing(token):
+    return {"Authorization": f"Bearer {token}"}
+
+
+def register(seller, digits, **fields):
+    files = {"weights": digits.model.read_bytes(), "samples": digits.samples.read_bytes()}
+    model = seller.call("POST", "/v1/models", data={"name": unique("digits")} | fields, files=files)
+    return seller.finished(f"/v1/models/{model['id']}")
+
+
+@dataclass
+class Sale:
+    model: dict
+    # The first is the culprit's. Each has its buyer's token.
+    copies: list
+    file: bytes
+    forgeries: list
+
+    def trace(self, seller, forgeries=None, **fields):
+        chosen = forgeries or self.forgeries
+        return seller.trace(self.model["id"], [f.png for f in chosen], [f.true_label for f in chosen], **fields)
+
+
+def sell_and_attack(seller, digits, buyers=3):
+    model = register(seller, digits)
+    copies = [seller.sell(model["id"], unique("buyer")) for _ in range(buyers)]
+    file = seller.download(copies[0])
+    return Sale(model, copies, file, forge(file, "hopskipjump", digits.images, digits.labels, 5, budget=2500))
+
+
+def end_to_end(seller, investigator, digits):
+    """The two clients may talk to different servers of one deployment."""
+    sale = sell_and_attack(seller, digits)
+    culprit, other = sale.copies[:2]
+    assert sale.model["accuracy"] > 90
+    assert hashlib.sha256(sale.file).hexdigest() == culprit["sha256"] != other["sha256"]
+    assert investigator.download(culprit) == sale.file
+    with pytest.raises(TaggantError, match="there is no copy"):
+        seller.download(culprit | {"token": other["token"]})
+
+    case = sale.trace(investigator)
+    assert (case["verdict"], case["named"]) == ("identified", [culprit["buyer_id"]])
+    assert {row["copy_id"] for row in case["ranking"]} == {copy["id"] for copy in sale.copies}
+    assert seller.call("GET", f"/v1/traces/{case['id']}")["ranking"] == case["ranking"]
+
+    late = seller.sell(sale.model["id"], unique("late"))
+    forgery = sale.forgeries[0]
+    clean = investigator.trace(sale.model["id"], [forgery.original], [forgery.true_label])
+    assert (clean["verdict"], clean["named"]) == ("not_adversarial", [])
+    assert late["id"] in {row["copy_id"] for row in clean["ranking"]}
+    return sale

@@ -1,0 +1,170 @@
+"""Every route against every kind of caller."""
+
+import re
+import socket
+from datetime import timedelta
+
+import httpx
+import pytest
+from sqlalchemy import update
+
+from taggant import limits
+from taggant.app import console, routes
+from taggant.errors import Unauthenticated
+from taggant.service import access
+from taggant.service.site import Site
+from taggant.store.tables import Token, now
+
+from .stories import bearing, unique
+
+ADMIN = {"admin"}
+SELLER = {"admin", "investigator"}
+SIGNED_IN = SELLER | {"owner", "other buyer"}
+ANYBODY = SIGNED_IN | {"stranger", "revoked"}
+# Written out apart from the routers, so that a new or moved route fails here until somebody decides.
+OPEN_TO = {
+    ("GET /", "GET /healthz", "GET /console/sign-in", "POST /console/sign-in"): ANYBODY,
+    (
+        "GET /v1/public-key", "GET /v1/copies", "GET /console/", "GET /console/public-key", "POST /console/sign-out",
+    ): SIGNED_IN,
+    (
+        "GET /v1/copies/{copy_id}", "GET /v1/copies/{copy_id}/manifest", "GET /console/copies/{copy_id}/manifest",
+    ): SELLER | {"owner"},
+    (
+        "GET /v1/copies/{copy_id}/download", "HEAD /v1/copies/{copy_id}/download",
+        "GET /console/copies/{copy_id}/download",
+    ): {"owner"},
+    ("GET /console/my-copies",): {"owner", "other buyer"},
+    (
+        "GET /v1/metrics", "GET /v1/journal", "GET /v1/models", "GET /v1/models/{model_id}", "GET /v1/buyers",
+        "GET /v1/buyers/{buyer_id}", "POST /v1/models/{model_id}/traces", "POST /v1/traces/{case_id}/evidence",
+        "GET /v1/traces", "GET /v1/traces/{case_id}", "GET /v1/traces/{case_id}/report",
+        "POST /v1/traces/{case_id}/bundle", "GET /console/models", "GET /console/models/{model_id}",
+        "GET /console/buyers", "GET /console/buyers/{buyer_id}", "GET /console/cases", "GET /console/new-case",
+        "POST /console/models/{model_id}/preview", "POST /console/models/{model_id}/cases",
+        "POST /console/cases/{case_id}/evidence", "GET /console/cases/{case_id}", "GET /console/journal",
+        "GET /console/cases/{case_id}/exhibits/{number}/{view}.png", "GET /console/cases/{case_id}/ranking.csv",
+        "GET /console/cases/{case_id}/report", "POST /console/cases/{case_id}/bundle",
+    ): SELLER,
+    (
+        "POST /v1/models", "POST /v1/buyers", "POST /v1/bulk/buyers", "POST /v1/buyers/{buyer_id}/suspend",
+        "POST /v1/buyers/{buyer_id}/reinstate", "POST /v1/buyers/{buyer_id}/token", "POST /v1/copies",
+        "POST /v1/bulk/copies", "POST /v1/traces/{case_id}/arbiter-bundle", "POST /v1/tokens", "GET /v1/tokens",
+        "POST /v1/tokens/{token_id}/revoke", "GET /console/new-model", "POST /console/models",
+        "POST /console/models/{model_id}/issue", "POST /console/models/{model_id}/issue-to-all",
+        "POST /console/buyers", "POST /console/import-buyers", "POST /console/buyers/{buyer_id}/suspension",
+        "POST /console/buyers/{buyer_id}/token", "POST /console/cases/{case_id}/arbiter-bundle",
+        "GET /console/tokens", "POST /console/tokens", "POST /console/tokens/{token_id}/revoke",
+    ): ADMIN,
+}  # fmt: skip
+ALLOWED = {route: callers for group, callers in OPEN_TO.items() for route in group}
+
+
+def test_every_route_is_listed():
+    served = (route for router in (*routes.ROUTERS, *console.ROUTERS) for route in router.routes)
+    assert {f"{method} {route.path}" for route in served for method in route.methods} == set(ALLOWED)
+
+
+def visitor(url, token=None):
+    client = httpx.Client(base_url=url, headers={"Origin": url}, trust_env=False)
+    if token:
+        assert client.post("/console/sign-in", data={"token": token}).status_code == 303
+        client.headers.update(bearing(token))
+    return client
+
+
+@pytest.mark.parametrize("caller", sorted(ANYBODY))
+def test_nobody_reaches_what_is_not_theirs(caller, seller, sale):
+    def staff(role):
+        return seller.call("POST", "/v1/tokens", json={"name": unique(role), "role": role})
+
+    spare = staff("admin")
+    tokens = {"owner": sale.copies[0], "other buyer": sale.copies[1], "revoked": spare, "stranger": {"token": None}}
+    client = visitor(seller.url, (tokens.get(caller) or staff(caller))["token"])
+    seller.call("POST", f"/v1/tokens/{spare['id']}/revoke")
+    ids = {
+        "model_id": sale.model["id"],
+        "copy_id": sale.copies[0]["id"],
+        "buyer_id": seller.call("POST", "/v1/buyers", json={"name": unique("spare")})["id"],
+        "case_id": sale.trace(seller)["id"],
+        "token_id": spare["id"],
+        "number": 1,
+        "view": "image",
+    }
+    reached = set()
+    for route in sorted(ALLOWED, key=lambda route: "sign-out" in route):
+        method, path = route.split()
+        response = client.request(method, path.format(**ids | {"model_id": "none"} if "to-all" in path else ids))
+        assert response.status_code < 500, route
+        sent_away = response.headers.get("location") == "/console/sign-in" and "set-cookie" not in response.headers
+        hidden = response.status_code == 404 and "to-all" not in path
+        if response.status_code not in (401, 403, 429) and not sent_away and not hidden:
+            reached.add(route)
+    assert reached == {route for route, callers in ALLOWED.items() if caller in callers}
+
+
+def test_a_buyer_lists_only_its_own_copies(seller, sale):
+    mine, other = sale.copies[:2]
+    listed = seller.call("GET", f"/v1/copies?buyer_id={other['buyer_id']}", headers=bearing(mine["token"]))
+    assert [copy["id"] for copy in listed["items"]] == [mine["id"]]
+
+
+@pytest.mark.parametrize(
+    ("path", "is_admin", "length", "status"),
+    [
+        ("/v1/models", False, limits.MIB, 401),
+        ("/v1/models", True, limits.MODEL_UPLOAD_BYTES + 1, 413),
+        ("/v1/models/any/traces", True, limits.CASE_UPLOAD_BYTES + 1, 413),
+        ("/v1/buyers", True, limits.OTHER_BODY_BYTES + 1, 413),
+    ],
+)
+def test_an_upload_is_refused_before_its_body_is_sent(path, is_admin, length, status, seller):
+    head = f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Length: {length}\r\n"
+    head += "Content-Type: multipart/form-data; boundary=b\r\n"
+    head += f"Authorization: {seller.http.headers['authorization']}\r\n" * is_admin
+    with socket.create_connection(("127.0.0.1", seller.http.base_url.port), 30) as connection:
+        connection.sendall(head.encode() + b"\r\n")
+        assert connection.recv(12) == b"HTTP/1.1 %d" % status
+
+
+def test_a_body_of_unstated_length_is_limited_too(seller):
+    body, headers = (b" " * limits.MIB for _ in range(5)), {"Content-Type": "application/json"}
+    assert seller.http.post("/v1/buyers", content=body, headers=headers).status_code == 413
+
+
+def test_guessing_is_stopped_for_that_address_alone(seller):
+    transport = httpx.HTTPTransport(local_address="127.0.0.1")
+    guesser = httpx.Client(base_url=seller.url, transport=transport, headers={"X-Forwarded-For": "192.0.2.1"})
+    tries = range(limits.FAILED_SIGN_INS_A_MINUTE + 1)
+    statuses = [guesser.get("/v1/models", headers=bearing(f"guess-{n}")).status_code for n in tries]
+    assert statuses == [401] * limits.FAILED_SIGN_INS_A_MINUTE + [429]
+    assert guesser.get("/v1/models", headers={"Authorization": seller.http.headers["authorization"]}).status_code == 429
+    assert seller.http.get("/v1/models").status_code == 200
+
+
+def test_the_console_guards_its_cookie_forms_and_pages(seller, sale):
+    client = visitor(seller.url)
+    response = client.post("/console/sign-in", data={"token": sale.copies[0]["token"]})
+    assert re.search("HttpOnly.*SameSite=strict", response.headers["set-cookie"])
+    assert "default-src 'none'" in client.get("/console/my-copies").headers["content-security-policy"]
+    assert client.get("/v1/copies").status_code == 401
+    for foreign in ({"Origin": "http://127.0.0.1:1"}, {"Origin": ""}, {"Sec-Fetch-Site": "same-site"}):
+        assert client.post("/console/sign-out", headers=foreign).status_code == 403
+    assert client.get("/console/my-copies").status_code == 200
+
+
+def test_a_named_token_is_journalled_notes_its_use_and_expires(taggant):
+    site, token = Site(), taggant("tokens", "add", "night shift", "--days", 1, "--json")["token"]
+    assert access.authenticate(site, token).name == "night shift"
+    assert taggant("tokens", "list", "--json")["items"][0]["last_used_at"]
+    assert "night shift" in taggant("journal", "list", "--json")["items"][0]["content"]
+    with site.writing() as session:
+        session.execute(update(Token).values(expires_at=now() - timedelta(seconds=1)))
+    with pytest.raises(Unauthenticated, match="expired"):
+        access.authenticate(site, token)
+
+
+def test_the_first_token_is_made_once():
+    site = Site()
+    assert access.authenticate(site, access.first_admin_token(site)).role == "admin"
+    assert access.first_admin_token(site) is None

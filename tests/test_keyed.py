@@ -1,0 +1,164 @@
+"""The recipe `keyed` through the Python API."""
+
+import dataclasses
+import io
+import math
+import zipfile
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from taggant.errors import CopyRejected, InvalidInput
+from taggant.evaluation.attacks import attack
+from taggant.evaluation.forms import as_png, push
+from taggant.tracing import Exhibit, dump_recipe, load_recipe, release_copy, torchscript, trace
+from taggant.tracing.copies import minmax, predict
+from taggant.tracing.keyed.significance import surprise
+from taggant.tracing.recipe import secret_at
+
+
+def exhibits_fooling(recipe, secret, originals, examples, labels):
+    images, fooled = push(lambda pixels: recipe.run(pixels, secret), originals, examples, labels, as_png)
+    return [Exhibit(image, int(label)) for image, label in zip(images[fooled], labels[fooled], strict=True)]
+
+
+@pytest.fixture(scope="module")
+def attacked(keyed, keyring, digits):
+    """Originals, examples and labels, from attacks on the copies of buyers 0 and 1."""
+    made = []
+    for buyer in (0, 1):
+        originals, labels = digits.images[6 * buyer :][:6], digits.labels[6 * buyer :][:6]
+        copy = keyed.build(secret_at(keyring, buyer))
+        made.append((originals, attack("hopskipjump", copy, originals, labels, 0, 2500).images, labels))
+    return made
+
+
+@pytest.fixture(scope="module")
+def exhibits(keyed, keyring, attacked):
+    return exhibits_fooling(keyed, secret_at(keyring, 0), *attacked[0])
+
+
+def test_the_source_is_named_among_2000(keyed, keyring, exhibits):
+    result = trace(keyed, exhibits, keyring)
+    assert (result.verdict, result.named, result.ranking[0]) == ("identified", [0], 0)
+
+
+def test_two_attackers_are_both_named(keyed, keyring, attacked, exhibits):
+    others = exhibits_fooling(keyed, secret_at(keyring, 1), *attacked[1])
+    assert sorted(trace(keyed, exhibits + others, keyring).named) == [0, 1]
+
+
+def test_repeats_and_near_repeats_count_once(keyed, keyring, exhibits):
+    first = exhibits[0]
+    nudged = first.image.clone()
+    nudged[0, 5, 5] = (nudged[0, 5, 5] - 1 / 255).abs()
+    repeated = [first, first, dataclasses.replace(first, image=nudged)]
+    assert torch.equal(keyed.score(repeated, keyring).p_value, keyed.score([first], keyring).p_value)
+
+
+def test_the_original_strengthens_a_trace(keyed, keyring, attacked):
+    pairs = [Exhibit(image, int(label), original=original) for original, image, label in zip(*attacked[0], strict=True)]
+    blind = [dataclasses.replace(each, original=None) for each in pairs]
+    assert keyed.score(pairs, keyring).p_value[0] < keyed.score(blind, keyring).p_value[0]
+
+
+def test_tracing_again_is_paid_for(keyed, keyring, exhibits):
+    first, third = (trace(keyed, exhibits, keyring, attempt=attempt).p_case[0] for attempt in (1, 3))
+    assert third / first == pytest.approx(6)
+
+
+def test_a_named_victim_is_never_accused(keyed, keyring, exhibits):
+    result = trace(keyed, exhibits, keyring, victims=[0])
+    assert (result.verdict, result.ranking[-1]) == ("inconclusive", 0)
+
+
+def assert_no_smaller_than_uniform(p_values):
+    for level in (0.001, 0.01, 0.1):
+        assert stats.binomtest(int((p_values < level).sum()), len(p_values), level, "greater").pvalue > 0.001
+
+
+@pytest.mark.parametrize("kind", ["clean", "noise", "attacks"])
+@pytest.mark.parametrize("count", [1, 6])
+def test_innocent_p_values_hold(kind, count, keyed, keyring, digits, exhibits):
+    noise = torch.rand(6, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+    images = {"clean": digits.images, "noise": noise}.get(kind)
+    evidence = exhibits if images is None else [Exhibit(image, 3) for image in images[:6]]
+    assert_no_smaller_than_uniform(keyed.score(evidence[:count], keyring).p_value[2:])
+
+
+@pytest.mark.parametrize("count", [1, 6])
+def test_an_unnamed_victims_p_values_hold(count, keyed, keyring, digits):
+    # Examples on the unmarked boundary fool about half of all copies, which is the strongest selection.
+    originals, labels, p_values = digits.images[:count], digits.labels[:count], []
+    examples = attack("qeba", keyed.classifier, originals, labels, 0, 1000).images
+    for victim in range(100, 140):
+        if pushed := exhibits_fooling(keyed, secret_at(keyring, victim), originals, examples, labels):
+            p_values.append(keyed.score(pushed, {"key": keyring["key"][victim, None]}).p_if_victim)
+    assert len(p_values) > 10
+    assert_no_smaller_than_uniform(torch.cat(p_values))
+
+
+@given(st.integers(1, 5), st.floats(0.3, 2.5))
+def test_surprise_is_the_tail_that_sampling_finds(channels, size):
+    samples = torch.from_numpy(np.random.default_rng(0).standard_normal((50_000, channels)))
+    share = (samples.clamp_min(0).square().sum(1) >= size**2).double().mean().item()
+    z = torch.tensor([size] + [-1.0] * (channels - 1))
+    assert math.exp(-surprise(z)) == pytest.approx(share, rel=0.15)
+
+
+def test_the_dol_is_that_of_the_buyers_own_tracer(keyed, keyring, exhibits):
+    image, true = exhibits[0].image, exhibits[0].true_label
+    copy = keyed.build(secret_at(keyring, 0))
+    outputs, answer = predict(copy.tracer, image[None])[0], int(predict(copy, image[None]).argmax())
+    dol = keyed.score([Exhibit(image, true, answer)], keyring).dol[0]
+    assert torch.allclose(dol, outputs[answer] - outputs[true], atol=1e-4)
+
+
+def test_a_stored_recipe_scores_alike(keyed, keyring, exhibits):
+    again = load_recipe(dump_recipe(keyed), keyed.classifier)
+    assert torch.equal(again.score(exhibits, keyring).score, keyed.score(exhibits, keyring).score)
+
+
+def test_a_released_file_is_the_formula_and_gives_nothing_away(keyed, inspected, digits):
+    before = [weight.clone() for weight in keyed.classifier.parameters()]
+    release = release_copy(keyed, inspected.images, inspected.labels)
+    assert all(map(torch.equal, before, keyed.classifier.parameters()))
+
+    copy, pixels = torchscript.load(release.file), digits.images[:7].clone().requires_grad_()
+    scores = copy(pixels)
+    assert torch.allclose(scores, minmax(copy.classifier(pixels)) + keyed.alpha * copy.tracer(pixels), atol=1e-5)
+    assert torch.autograd.grad(scores[:, 0].sum(), pixels)[0].abs().sum() > 0
+    archive = zipfile.ZipFile(io.BytesIO(release.file))
+    everything = b"".join(map(archive.read, archive.namelist()))
+    weights_key = release.secret["key"][-1] * keyed.tensors["gains"][-1]
+    for secret in (b".py", b"site-packages", weights_key.numpy().tobytes()[:32], before[0].numpy().tobytes()[:32]):
+        assert secret not in everything
+
+
+@pytest.mark.parametrize(("gain", "cause"), [(0, "collapsed"), (100, "points of accuracy")])
+def test_a_bad_copy_is_never_released(gain, cause, keyed, inspected):
+    gains = keyed.tensors["gains"] * torch.tensor([1, 1, 1, gain]) * bool(gain)
+    broken = dataclasses.replace(keyed, tensors=keyed.tensors | {"gains": gains})
+    with pytest.raises(CopyRejected, match=cause):
+        release_copy(broken, inspected.images, inspected.labels, np.random.default_rng(0))
+
+
+@pytest.mark.parametrize(
+    ("exhibit", "cause"),
+    [
+        (Exhibit(torch.full((3, 32, 32), 255.0), 0), r"floats in \[0, 1\]"),
+        (Exhibit(torch.full((3, 32, 32), torch.nan), 0), r"floats in \[0, 1\]"),
+        (Exhibit(torch.zeros(32, 32, 3), 0), r"shaped \(3, 32, 32\)"),
+        (Exhibit(torch.zeros(3, 32, 32), 0, original=torch.zeros(3, 8, 8)), "shaped"),
+        (Exhibit(torch.zeros(3, 32, 32), -1), "from 0 to 9"),
+        (Exhibit(torch.zeros(3, 32, 32), 0, 10), "from 0 to 9"),
+        (Exhibit(torch.zeros(3, 32, 32), 2, 2), "the same as"),
+    ],
+)
+def test_bad_exhibits_are_refused(exhibit, cause, keyed, keyring):
+    with pytest.raises(InvalidInput, match=cause):
+        trace(keyed, [exhibit], keyring)
