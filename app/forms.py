@@ -39,11 +39,6 @@ async def with_tensors(function: Callable[..., Result], *args: Any, **options: A
     return await anyio.to_thread.run_sync(partial(function, *args, **options), limiter=_TENSOR_WORK)
 
 
-def _given(upload: UploadFile | None) -> bool:
-    # A browser sends an empty part for a file input that was left alone.
-    return upload is not None and bool(upload.filename or upload.size)
-
-
 class ModelForm(BaseModel):
     name: str
     samples: UploadFile
@@ -67,7 +62,7 @@ class ModelForm(BaseModel):
                 actor,
                 self.name,
                 samples=Path(samples.name),
-                file=self.weights.file.read() if self.weights and _given(self.weights) else None,
+                file=self.weights.file.read() if self.weights else None,
                 architecture=self.architecture or None,
                 preprocessing=preprocessing_from_text(self.size, self.mean, self.std, self.classes),
                 marking=validated(Marking, {name: getattr(self, name) or None for name in Marking.model_fields}),
@@ -93,7 +88,7 @@ class EvidenceForm(BaseModel):
             )
 
         images, originals = (
-            [read(each) for each in self.image if _given(each)],
+            list(map(read, self.image)),
             list(map(read, self.original)),
         )
         has_originals = any(each.data for each in originals)

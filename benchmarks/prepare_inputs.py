@@ -1,9 +1,9 @@
 """Turn the reference classifiers and test sets into files that `taggant` takes.
 
-    python benchmarks/prepare_inputs.py SHARED runs/inputs
+    python -m benchmarks.prepare_inputs SHARED runs/inputs
 
-SHARED holds models/small_resnet.py with its weights, and data/TASK-test.npz. The first half of a test set
-is the seller's samples, and is what every constant was tuned on. The second half is only reported on.
+SHARED holds models/small_resnet.py with its weights, data/TASK-test.npz and data/photos. The first half of
+each is the seller's samples, and is what every constant was tuned on. The second half is only reported on.
 """
 
 import importlib
@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from taggant.inputs.samples import read_samples
 from taggant.tracing import torchscript
 
 
@@ -27,6 +28,10 @@ def prepare(shared: Path, output: Path) -> None:
         for name, half in (("seller", slice(middle)), ("held-out", slice(middle, None))):
             images, labels = data["images"][half], data["labels"][half]
             np.savez(output / f"{task}-{name}.npz", images=images, labels=labels, classes=data["classes"])
+    photos = read_samples(shared / "data" / "photos", (224, 224))
+    images, labels = photos.images.numpy(), np.array(photos.labels, int)
+    for name, half in (("seller", slice(len(labels) // 2)), ("held-out", slice(len(labels) // 2, None))):
+        np.savez(output / f"photos-{name}.npz", images=images[half], labels=labels[half])
 
 
 if __name__ == "__main__":

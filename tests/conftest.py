@@ -30,6 +30,7 @@ for name in [name for name in os.environ if name.upper().startswith(("TAGGANT_",
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
+    monkeypatch.setattr("taggant.demo.local.PATIENCE_SECONDS", 180)
     monkeypatch.setenv("TAGGANT_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
 

@@ -7,9 +7,9 @@ from datetime import timedelta
 import httpx
 import pytest
 from sqlalchemy import update
+from taggant.app import console, routes
 
 from taggant import limits
-from taggant.app import console, routes
 from taggant.errors import Unauthenticated
 from taggant.service import access
 from taggant.service.site import Site

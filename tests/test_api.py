@@ -51,6 +51,14 @@ def test_evidence_is_added_later_and_earlier_results_are_kept(seller, sale):
     assert seller.call("GET", f"/v1/traces/{case['id']}?attempt=1")["ranking"] == case["ranking"]
 
 
+def test_a_leader_by_chance_is_not_called_a_lead(seller, sale):
+    forgery = sale.forgeries[0]
+    for label in set(range(10)) - {forgery.true_label}:
+        case = seller.trace(sale.model["id"], [forgery.original], [label])
+        leader = case["ranking"][0]
+        assert (leader["buyer_name"] in case["summary"]) == (leader["p_value"] * case["candidates"] <= 0.05)
+
+
 def test_a_named_victim_is_set_aside(seller, sale):
     case = sale.trace(seller, victim=sale.copies[0]["buyer_name"])
     assert case["named"] == [] and case["ranking"][-1]["victim"]

@@ -5,8 +5,10 @@ import os
 import resource
 import signal
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import pytest
 from celery import Celery
@@ -23,7 +25,7 @@ from taggant.store.tables import Job, JournalEntry, Tracer
 from .deployments import running
 from .stories import bearing, register, unique
 
-PATIENCE = 180
+PATIENCE = 120
 
 
 def on(*kinds, slow=()):
@@ -76,19 +78,23 @@ def shop(request, digits):
     return Shop(request.getfixturevalue(request.param), digits)
 
 
-def children(processes):
-    return [pid for process in processes for pid in process.members() if pid != process.child.pid]
+def job_runners(processes):
+    """The children that do jobs. Celery has another, which only tidies semaphores."""
+    children = (pid for process in processes for pid in process.members() if pid != process.child.pid)
+    return [pid for pid in children if b"tracker" not in Path(f"/proc/{pid}/cmdline").read_bytes()]
 
 
 @on("embedded", "scaled")
 def test_a_worker_is_killed_mid_job(shop):
     shop.order(4)
-    pids = children(shop.deployment.workers or shop.deployment.apis)
     # Frozen first, so that the job is known to be unfinished when its worker dies.
     while True:
         shop.wait_until_building()
+        pids = job_runners(shop.deployment.workers or shop.deployment.apis)
         for pid in pids:
             os.kill(pid, signal.SIGSTOP)
+        # A commit that was already on its way may still land.
+        time.sleep(0.3)
         if building := [copy["id"] for copy in shop.copies() if copy["status"] == "building"]:
             break
         for pid in pids:

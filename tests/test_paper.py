@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from taggant.options import Marking
 from taggant.tracing import Exhibit, fit_recipe, keyring_of, release_copy, torchscript, trace
-from taggant.tracing.copies import predict
+from taggant.tracing.copies import minmax, predict
 from taggant.tracing.paper import NOISE
 
 
@@ -20,15 +20,23 @@ def with_epochs(recipe, epochs):
     return dataclasses.replace(recipe, settings=recipe.settings | {"epochs": epochs})
 
 
-def test_training_makes_a_tracer_follow_noise(paper, inspected, digits):
+def test_training_makes_a_tracer_follow_noise(paper):
+    torch.manual_seed(0)
+    images = functional.interpolate(torch.rand(500, 3, 8, 8), 32, mode="bilinear")
+
     def agreement(epochs):
-        release = release_copy(with_epochs(paper, epochs), inspected.images, inspected.labels, np.random.default_rng(0))
-        tracer, noise = torchscript.load(release.file).tracer, NOISE * torch.rand_like(digits.images)
-        clean, noisy = predict(tracer, digits.images), predict(tracer, digits.images + noise)
+        tracer = paper.build(with_epochs(paper, epochs).draw_secret(images, np.random.default_rng(0))).tracer
+        clean, noisy = predict(tracer, images), predict(tracer, images + NOISE * torch.rand_like(images))
         return functional.cosine_similarity(clean, noisy).abs().mean()
 
-    torch.manual_seed(0)
-    assert agreement(10) < agreement(0)
+    assert agreement(12) < agreement(0) - 0.1
+
+
+def test_a_copy_is_the_published_formula(paper, inspected, digits):
+    release = release_copy(with_epochs(paper, 1), inspected.images, inspected.labels, np.random.default_rng(0))
+    copy, images = torchscript.load(release.file), digits.images[:5]
+    expected = minmax(predict(inspected.classifier, images)) + 0.15 * predict(copy.tracer, images)
+    assert torch.allclose(predict(copy, images), expected, atol=1e-5)
 
 
 def test_buyers_are_ranked_by_their_own_tracers_dol_and_never_named(paper, inspected, digits):

@@ -20,6 +20,13 @@ PREFIX = "/console"
 COOKIE = "taggant_session"
 ROWS = 50
 
+
+def _sentence(text: str) -> str:
+    # A message may begin with a file's name, which keeps its case.
+    is_word = text.partition(" ")[0].isalpha()
+    return (text[0].upper() + text[1:] if is_word else text).rstrip(".") + "."
+
+
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True, lstrip_blocks=True
 )
@@ -27,7 +34,7 @@ _templates.filters |= {
     "figure": shown,
     "count": lambda number: f"{number:,}",
     "when": lambda time: f"{time:%Y-%m-%d %H:%M} UTC" if time else "Never",
-    "sentence": lambda text: text[:1].upper() + text[1:].rstrip(".") + ".",
+    "sentence": _sentence,
 }
 
 

@@ -21,17 +21,15 @@ def issue(
     as_json: AsJson = False,
 ) -> None:
     """Give each buyer its copy of a model."""
-    from taggant.service import copies
+    from taggant.service import copies, waiting
 
     site, actor = open_site(), operator()
     ordered = copies.order_copies(site, actor, model, buyers)
     if wait and (unfinished := [copy for copy in ordered if copy.status != "ready"]):
-        from taggant.service import work
-
         with showing_progress() as stages:
             progress = stages("Building copies")
             for number, copy in enumerate(unfinished):
-                work.see_through(site, copy.id, part_of(progress, number, len(unfinished)))
+                waiting.see_through(site, copy.id, part_of(progress, number, len(unfinished)))
         ordered = [copies.get_copy(site, actor, copy.id) for copy in ordered]
     show(ordered, as_json, COLUMNS)
     if failed := next((copy for copy in ordered if copy.status == "failed"), None):

@@ -37,7 +37,7 @@ def add(
     marking = validated(Marking, {"recipe": recipe, "alpha": alpha, "accuracy_budget": accuracy_budget})
     policy, given = validated(Policy, {"level": level}), model.preprocessing(size, mean, std, classes)
     data, site = model.model_bytes(file, weights), open_site()
-    from taggant.service import models, registration, work
+    from taggant.service import models, registration, waiting
 
     with showing_progress() as stages:
         checking = stages("Checking the classifier")
@@ -54,7 +54,7 @@ def add(
             may_run_programs=True,
         )
         checking(1)
-        work.see_through(site, added.id, stages("Fitting the recipe"))
+        waiting.see_through(site, added.id, stages("Fitting the recipe"))
     added = models.get_model(site, added.id)
     if added.error:
         raise InvalidInput(f"the recipe could not be fitted: {added.error}")

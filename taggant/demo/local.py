@@ -69,7 +69,7 @@ class Client:
             progress(record.get("progress", 0))
             return record if record["status"] in ("ready", "failed") else None
 
-        record: dict[str, Any] = wait_for(ended)
+        record: dict[str, Any] = wait_for(ended, PATIENCE_SECONDS)
         if record["error"]:
             raise TaggantError(record["error"])
         return record

@@ -18,7 +18,7 @@ from .site import Site
 from .views import Actor, NewToken, Page, Role, SellerRole, TokenView
 
 TOKEN_PREFIX = "tgt_"
-CONFIGURED_ADMIN = Actor(name="TAGGANT_ADMIN_TOKEN", role="admin")
+CONFIGURED_ADMIN = Actor(name="configured admin", role="admin")
 SIGN_IN_LASTS = timedelta(hours=12)
 # Writing at every use would make every request wait for the one writer.
 LAST_USE_PRECISION = timedelta(minutes=1)

@@ -44,14 +44,7 @@ def get_case(
             (-sheet["dol"]).argsort(stable=True).tolist() if sheet and order == "dol" else range(finding.candidates)
         )
         ranking = _rows(session, finding, sheet, positions[offset:][:limit], offset)
-        leader = next(
-            (
-                row.buyer_name
-                for row in _rows(session, finding, sheet, range(finding.candidates)[:1], 0)
-                if not row.victim
-            ),
-            None,
-        )
+        leader = next(iter(_rows(session, finding, sheet, range(finding.candidates)[:1], 0)), None)
         named = [session.get_one(Copy, copy_id).buyer for copy_id in finding.named]
         return CaseView(
             **_summary(case, finding, model.name).model_dump(),

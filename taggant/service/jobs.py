@@ -33,7 +33,7 @@ def enqueue(site: Site, session: Session, kind: Kind, subject_id: str, claimed: 
     session.add(job := Job(id=subject_id, kind=kind, attempts=0, due_at=_lease_end(site)))
     if claimed:
         return _take(site, session, job)
-    _announce(session, subject_id)
+    _announce(session, job)
     return None
 
 
@@ -122,11 +122,11 @@ def _settle(site: Site, session: Session, job: Job, status: str, error: str | No
     job.status, job.claim, job.due_at, job.progress = status, None, _lease_end(site), float(status == "ready")
     session.execute(update(SUBJECTS[job.kind]).filter_by(id=job.id).values(status=status, error=error))
     if status == "queued":
-        _announce(session, job.id)
+        _announce(session, job)
 
 
-def _announce(session: Session, job_id: str) -> None:
-    session.info.setdefault("jobs", []).append(job_id)
+def _announce(session: Session, job: Job) -> None:
+    session.info.setdefault("jobs", {})[job.id] = job.kind
 
 
 def _lease_end(site: Site) -> datetime:

@@ -42,7 +42,7 @@ class Site:
         with _database_faults(), self.database.writing() as session:
             yield session
         if self.settings.broker_url:
-            self._announce(session.info.get("jobs", ()))
+            self._announce(session.info.get("jobs", {}))
 
     def check(self) -> None:
         """Raise Unavailable unless the database answers."""
@@ -67,10 +67,12 @@ class Site:
         }
         return broker
 
-    def _announce(self, job_ids: list[str]) -> None:
+    def _announce(self, kinds: dict[str, str]) -> None:
         try:
-            for job_id in job_ids:
-                self._broker.send_task(RUN_JOB, [job_id], retry=False, ignore_result=True)
+            for job_id, kind in kinds.items():
+                # On Redis 0 goes first. An investigator is waiting, and a bulk order is not.
+                priority = 9 if kind == "build" else 0
+                self._broker.send_task(RUN_JOB, [job_id], priority=priority, retry=False, ignore_result=True)
         except Exception as error:
             # The jobs table is the truth, and the sweep sends these again.
             log.warning("the broker took no message: %s", type(error).__name__)

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 
 from taggant.store.tables import Finding, Model
 
-from .views import ExhibitView
+from .views import ExhibitView, RankingRow
+
+# Somebody always ranks first. That is worth a mention only if innocent buyers seldom do as well.
+LEAD_LEVEL = 0.05
 
 
-def summary(finding: Finding, model: Model, named: Sequence[str], leader: str | None) -> str:
+def summary(finding: Finding, model: Model, named: Sequence[str], leader: RankingRow | None) -> str:
     if finding.status == "failed":
         return f"The trace failed: {finding.error}."
     if finding.verdict is None:
@@ -20,9 +23,11 @@ def summary(finding: Finding, model: Model, named: Sequence[str], leader: str | 
             f"This evidence was made on {copies} sold to {' and '.join(named)}; "
             f"the chance of naming an innocent buyer is under 1 in {1 / model.level:,.0f}."
         )
-    if leader is None or finding.never_downloaded:
+    if leader is None or leader.victim or finding.never_downloaded:
         return "Nobody is named."
-    return f"Nobody is named: {leader} ranks first, which is a lead and not an accusation."
+    if leader.p_value is not None and leader.p_value * finding.candidates > LEAD_LEVEL:
+        return "Nobody is named: no buyer stands out from what chance would give."
+    return f"Nobody is named: {leader.buyer_name} ranks first, which is a lead and not an accusation."
 
 
 def notices(finding: Finding, model: Model, exhibits: Sequence[ExhibitView]) -> list[str]:

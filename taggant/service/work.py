@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -20,7 +19,6 @@ HANDLERS: dict[str, Callable[[Site, jobs.Claim, Progress], None]] = {
     "build": build_copy,
     "trace": trace_finding,
 }
-POLL_SECONDS = 0.2
 log = logging.getLogger(__name__)
 
 
@@ -58,15 +56,3 @@ def run_claimed(site: Site, held: jobs.Claim, progress: Progress = no_progress) 
             jobs.give_up(site, held, reason, may_retry=not is_refusal)
     finally:
         ended.set()
-
-
-def see_through(site: Site, job_id: str, progress: Progress = no_progress) -> None:
-    """Return when the job has ended, doing it here unless a worker is at it."""
-    while True:
-        run(site, job_id, progress)
-        status, done = jobs.state_of(site, job_id)
-        progress(done)
-        if status in ("ready", "failed"):
-            return
-        time.sleep(POLL_SECONDS)
-        jobs.sweep(site)

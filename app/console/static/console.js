@@ -14,6 +14,13 @@ async function errorIn(response) {
   return parse(await response.text()).querySelector(".alert")?.textContent ?? "The server failed.";
 }
 
+// The server drops an unused file input, which would put the originals out of step with their images.
+function fieldsOf(form) {
+  const fields = new FormData();
+  for (const [name, value] of new FormData(form)) fields.append(name, name === "original" && !value.name ? "" : value);
+  return fields;
+}
+
 // Forms are sent from here, so that a refusal leaves what was typed and chosen in place.
 document.addEventListener("submit", async (event) => {
   const form = event.target;
@@ -26,7 +33,7 @@ document.addEventListener("submit", async (event) => {
   form.querySelector(":scope > .alert")?.remove();
   form.setAttribute("aria-busy", "true");
   try {
-    const response = await fetch(form.action, { method: "POST", body: new FormData(form) });
+    const response = await fetch(form.action, { method: "POST", body: fieldsOf(form) });
     if (response.redirected) {
       location.assign(response.url);
     } else if (response.ok) {
