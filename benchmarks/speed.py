@@ -31,6 +31,7 @@ STATIC_SERVER = """
 import sys, uvicorn, starlette.staticfiles as s
 uvicorn.run(s.StaticFiles(directory=sys.argv[1]), port=int(sys.argv[2]), log_level="error")
 """
+CURL = ["curl", "-fsS", "--noproxy", "*", "-o", os.devnull]
 names = (f"buyer-{number}" for number in itertools.count())
 
 
@@ -104,9 +105,9 @@ class Speed:
 
     def downloads(self) -> Iterator[str]:
         def fetch(url: str, token: str = "") -> None:
-            command = ["curl", "-fsS", "--noproxy", "*", "-o", os.devnull, "-H", f"Authorization: Bearer {token}", url]
+            command = [*CURL, "-H", f"Authorization: Bearer {token}", url]
             clients = [subprocess.Popen(command) for _ in range(DOWNLOADS)]
-            if any([client.wait() for client in clients]):  # noqa: C419
+            if sum(client.wait() != 0 for client in clients):
                 raise RuntimeError("a download failed")
 
         with self.bench.serving() as (seller, server):
@@ -115,11 +116,12 @@ class Speed:
             with site.writing() as session:
                 session.execute(update(Copy).filter_by(id=copy["id"]).values(sha256=digest, size=DOWNLOAD_BYTES))
             static = subprocess.Popen([sys.executable, "-c", STATIC_SERVER, site.files.path(digest).parent, str(port)])
+            plain = f"http://127.0.0.1:{port}/{digest}"
             try:
-                wait_for(lambda: not subprocess.run(["curl", "-so", os.devnull, f"127.0.0.1:{port}"]).returncode)
+                wait_for(lambda: not subprocess.run([*CURL, "-I", "--no-show-error", plain]).returncode)
                 before = megabytes(server.pid, "VmHWM")
                 ours = partial(fetch, f"{seller.url}/v1/copies/{copy['id']}/download", copy["token"])
-                times = side_by_side([ours, partial(fetch, f"http://127.0.0.1:{port}/{digest}")], 3)
+                times = side_by_side([ours, partial(fetch, plain)], 3)
             finally:
                 static.terminate()
             grown = megabytes(server.pid, "VmHWM") - before
@@ -138,7 +140,8 @@ class Speed:
                     downloads.append(seconds(lambda: seller.download(copy)))
             for job in busy:
                 job.result()
-        yield f"Beside traces and builds, the slowest of {len(checks)}: health {max(checks):.3f} s, download {max(downloads):.3f} s"
+        slowest = f"health {max(checks):.3f} s, download {max(downloads):.3f} s"
+        yield f"Beside traces and builds, the slowest of {len(checks)}: {slowest}"
 
 
 def main() -> None:

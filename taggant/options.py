@@ -19,7 +19,7 @@ DEFAULT_LEVEL = 0.001
 
 
 class Options(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 class Marking(Options):

@@ -1,11 +1,14 @@
 """The command line. Commands import what they need when they run, so that `--help` is instant."""
 
+import gc
 import sys
 
 from taggant.errors import TaggantError
 
 
 def main() -> None:
+    # Searching freshly imported libraries for garbage, here and again at exit, took a fifth of a short command.
+    gc.set_threshold(100_000)
     from typer import TyperException
 
     from .root import app
@@ -20,3 +23,5 @@ def main() -> None:
         sys.exit(f"error: {error}")
     except OSError as error:
         sys.exit(f"error: {error.strerror or error}" + (f": {error.filename}" if error.filename else ""))
+    finally:
+        gc.freeze()

@@ -102,8 +102,9 @@ class Plan(Options):
 
 _PRESETS: dict[Preset, dict[str, Any]] = {
     "quick": {
-        "examples": 50,
-        "side_examples": 20,
+        "examples": 30,
+        "side_examples": 10,
+        "copies": 6,
         "budgets": BUDGETS | {"boundary": 10_000},
         "experiments": ["tracing", "collusion", "bare", "false-accusations"],
         "innocent_cases": 2000,

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -58,6 +58,7 @@ class Recipe(ABC):
     # Plain values and tensors that, with the classifier, make this recipe again. `classes` and `size` are always there.
     settings: dict[str, Any]
     tensors: dict[str, Tensor]
+    _last_unmarked: tuple[Tensor, Tensor] | None = field(default=None, init=False, repr=False)
 
     @classmethod
     @abstractmethod
@@ -80,6 +81,13 @@ class Recipe(ABC):
     @abstractmethod
     def run(self, images: Tensor, secret: Secret | None = None) -> Tensor:
         """The scores of one copy without building it, or of the unmarked classifier on the same scale."""
+
+    def unmarked_scores(self, images: Tensor) -> Tensor:
+        """Remembered, since every copy is checked against the same samples."""
+        last = self._last_unmarked
+        if last is None or not torch.equal(last[0], images):
+            last = self._last_unmarked = images.clone(), self.run(images)
+        return last[1]
 
     @property
     def notices(self) -> list[str]:

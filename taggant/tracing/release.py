@@ -67,7 +67,7 @@ def checked_release(recipe: Recipe, secret: Secret, images: Tensor, labels: Tens
         raise CopyRejected("its scores are not finite")
     _check_tracer_is_alive(copy.tracer, as_pixels(images[:32]))
 
-    bare = recipe.run(images)
+    bare = recipe.unmarked_scores(images)
     cost = accuracy(bare, labels) - accuracy(scores, labels)
     changed = int(((bare.argmax(1) == labels) != (scores.argmax(1) == labels)).sum())
     allowed = BUDGET_MULTIPLE * recipe.accuracy_budget + CHANCE_DEVIATIONS * 100 * math.sqrt(changed) / len(labels)
