@@ -1,3 +1,5 @@
+import os
+import re
 import subprocess
 import sys
 
@@ -33,3 +35,10 @@ def test_bad_input_gets_one_line_with_the_cause(arguments, cause, tmp_path):
 def test_a_name_is_printed_as_text(taggant):
     taggant("buyers", "add", "[red]Acme[/] :smile:")
     assert "[red]Acme[/] :smile:" in taggant("buyers", "list")
+
+
+def test_a_token_comes_out_whole_on_a_narrow_ascii_terminal():
+    primary, terminal = os.openpty()
+    environment = os.environ | {"COLUMNS": "40", "PYTHONIOENCODING": "ascii"}
+    subprocess.run([*COMMAND, "buyers", "add", "Müller " * 20], stdout=terminal, env=environment, check=True)
+    assert re.search(rb"tgt_[\w-]{43}", os.read(primary, 65536))

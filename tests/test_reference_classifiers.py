@@ -20,7 +20,7 @@ def inputs(tmp_path_factory):
 def test_pgd_is_traced_among_1000_with_and_without_the_tracer(task, inputs, taggant, tmp_path):
     command = ["evaluate", "--file", inputs / f"{task}.pt", "--samples", inputs / f"{task}-seller.npz", "--json"]
     command += ["--output", tmp_path / "run", "--attack", "pgd", "--experiment", "tracing", "--examples", 20]
-    tables = taggant(*command, "--copies", 4, "--buyers", 1000, "--pooled-buyers", 1000, "--processes", 1)["tables"]
+    tables = taggant(*command, "--copies", 4, "--buyers", 1000, "--pooled-buyers", 1000)["tables"]
     assert tables["accuracy"]["rows"][0]["mean cost"] < 0.6
     saved = [row for row in tables["tracing"]["rows"] if row["evidence"] == "saved"]
     assert len(saved) == 2 and all(row["ranked first"]["percent"] >= 80 for row in saved)

@@ -39,6 +39,7 @@ def test_a_list_as_people_save_it_gives_the_same_names(form):
         (b"name,city\nA,Bonn\n,Reno\n", "line 3: the name is empty"),
         (b"name\nAcme\n\nACME\n", "line 4: 'ACME' is on line 2 too"),
         (b'name\nA\n"B\nC\nD\n', "line 3: a quote is never closed"),
+        (b"name\n----\nA\n", "line 2: '----' has no letter"),
         (b"name\n", "no rows"),
     ],
 )

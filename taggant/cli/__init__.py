@@ -13,6 +13,8 @@ def main() -> None:
 
     from .root import app
 
+    # A name that the terminal cannot show must not cost the token beside it.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         sys.exit(app(prog_name="taggant", standalone_mode=False))
     except TyperException as error:

@@ -15,6 +15,7 @@ from taggant.progress import Progress, Stages
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 # In a log, a bar becomes a line this often.
 SECONDS_A_LINE = 10
+UNLIMITED_WIDTH = 10_000
 
 
 def print_json(value: Any) -> None:
@@ -24,16 +25,17 @@ def print_json(value: Any) -> None:
 def print_table(rows: Sequence[Mapping[str, Any]], title: str | None = None) -> None:
     from rich import box
     from rich.console import Console
-    from rich.table import Table
+    from rich.table import Column, Table
 
     if not rows:
         print("None yet.")
         return
-    table = Table(*rows[0], title=title, title_justify="left", box=box.SIMPLE_HEAD)
+    table = Table(*(Column(name, overflow="fold") for name in rows[0]), title=title, title_justify="left", box=box.SIMPLE_HEAD)
     for row in rows:
         table.add_row(*map(shown, row.values()))
-    # No markup: names are users' text.
-    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 200).print(table)
+    # Only reports are fitted to the terminal: a token or an id must come out whole. No markup: names are text.
+    width = None if title and sys.stdout.isatty() else UNLIMITED_WIDTH
+    Console(markup=False, emoji=False, highlight=False, width=width).print(table)
 
 
 def note(message: str) -> None:

@@ -42,6 +42,8 @@ def add_buyers(site: Site, actor: Actor, names: Sequence[str]) -> list[BuyerWith
 def names_in_csv(data: bytes, file_name: str) -> list[str]:
     lines: dict[str, tuple[int, str]] = {}
     for line, (name,) in read_table(data, file_name, CSV_COLUMNS):
+        if not any(letter.isalnum() for letter in name):
+            raise InvalidInput(f"{file_name}, line {line}: {name!r} has no letter or digit")
         first, _ = lines.setdefault(name_key(name), (line, clean_name(name, f"name on line {line}")))
         if first != line:
             raise InvalidInput(f"{file_name}, line {line}: {name!r} is on line {first} too")
