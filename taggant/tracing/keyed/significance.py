@@ -66,7 +66,8 @@ def _best_pool(vectors: Tensor, selection: Tensor, keys: Tensor) -> tuple[Tensor
     exhibits, label_count, channels, _ = vectors.shape
     flat = vectors.flatten(0, 1)
     z = torch.stack([keys[:, channel] @ flat[:, channel].T for channel in range(channels)], -1)
-    alone = surprise(z).view(-1, exhibits, label_count)
+    # In the same order as their surprises, which is all that is needed of them.
+    alone = z.clamp_min(0).square().sum(-1).view(-1, exhibits, label_count)
     best, labels = alone.max(2)
 
     chosen = (labels + label_count * torch.arange(exhibits)).gather(1, best.argsort(1, descending=True))
