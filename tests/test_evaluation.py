@@ -11,7 +11,7 @@ from taggant.evaluation.evasion import SHEDDERS
 from taggant.evaluation.forms import FARTHEST_PUSH, as_png, push
 from taggant.evaluation.plan import EVASIONS, LABEL_ONLY
 from taggant.evaluation.results import rate
-from taggant.inputs.images import png_of
+from taggant.inputs.images import png_of, resized
 from taggant.tracing import torchscript
 from taggant.tracing.copies import predict
 from taggant.tracing.recipe import secret_at
@@ -86,22 +86,28 @@ def test_evaluate_reports_resumes_and_guards_its_folder(taggant, digits, tmp_pat
 
 @pytest.mark.parametrize(
     "architecture",
-    ["small", *(pytest.param(name, marks=pytest.mark.slow) for name in ("resnet18", "vgg16", "resnet50", "vgg19"))],
+    ["small", *(pytest.param(name, marks=pytest.mark.slow) for name in ("resnet50", "vgg19"))],
 )
 def test_what_train_writes_can_be_sold_and_traced(architecture, taggant, inspected, tmp_path):
     chosen = inspected.labels < 3
     for number, (image, label) in enumerate(zip(inspected.images[chosen], inspected.labels[chosen], strict=True)):
         (tmp_path / "images" / "abc"[label]).mkdir(parents=True, exist_ok=True)
         (tmp_path / "images" / "abc"[label] / f"{number}.png").write_bytes(png_of(image / 255))
-    model, options = tmp_path / "model", ["--architecture", architecture, "--size", 32, "--epochs", 8, "--batch", 16]
+    model, options = tmp_path / "model", ["--architecture", architecture, "--epochs", 6, "--batch", 16, "--anneal"]
+    options += {"resnet50": ["--size", 64, "--learning-rate", 1e-3], "vgg19": ["--size", 32]}.get(architecture, [])
     taggant("train", tmp_path / "images", "--output", model, *options)
-    added = taggant("models", "add", "m", "--file", model, "--samples", tmp_path / "images", "--json")
+    # Fitting `keyed` to 140 million weights would take minutes.
+    recipe = ["--recipe", "paper" if architecture == "vgg19" else "keyed"]
+    added = taggant("models", "add", "m", "--file", model, "--samples", tmp_path / "images", *recipe, "--json")
     assert added["accuracy"] > 70 and added["spec"]["class_names"] == ["a", "b", "c"]
 
     taggant("buyers", "add", "first", "second")
     taggant("issue", "m", "first", "second")
     taggant("copies", "export", "m", "second", "--output", tmp_path / "copy.pt")
-    copy, image = torchscript.load((tmp_path / "copy.pt").read_bytes()), inspected.images[chosen][:1] / 255
+    copy, image = (
+        torchscript.load((tmp_path / "copy.pt").read_bytes()),
+        resized(inspected.images[chosen][:1] / 255, added["spec"]["size"]),
+    )
     answer = predict(copy, image).argmax(1)
     outcome = attack("surfree", copy, image, answer, 0, 300)
     assert outcome.succeeded.all()

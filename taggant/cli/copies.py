@@ -61,6 +61,7 @@ def export(model: ModelName, buyer: BuyerName, output: Annotated[Path, Option(he
     if not found:
         raise NotFound(f"{buyer} has no copy of {model}")
     path, _ = copies.file_of(site, actor, found[0].id)
-    copies.record_download(site, actor, found[0].id)
+    # Written first: a buyer can be accused only once it has had the file.
     write_new(output, path.read_bytes())
+    copies.record_download(site, actor, found[0].id)
     write_new(output.with_suffix(".manifest.json"), copies.manifest_of(site, actor, found[0].id).encode())

@@ -30,7 +30,9 @@ def print_table(rows: Sequence[Mapping[str, Any]], title: str | None = None) -> 
     if not rows:
         print("None yet.")
         return
-    table = Table(*(Column(name, overflow="fold") for name in rows[0]), title=title, title_justify="left", box=box.SIMPLE_HEAD)
+    table = Table(
+        *(Column(name, overflow="fold") for name in rows[0]), title=title, title_justify="left", box=box.SIMPLE_HEAD
+    )
     for row in rows:
         table.add_row(*map(shown, row.values()))
     # Only reports are fitted to the terminal: a token or an id must come out whole. No markup: names are text.

@@ -90,7 +90,7 @@ def manifest_of(site: Site, actor: Actor, copy_id: str) -> str:
 
 
 def file_of(site: Site, actor: Actor, copy_id: str) -> tuple[Path, str]:
-    """The checked file and its SHA-256. Call `record_download` before any of it leaves."""
+    """The checked file and its SHA-256. The caller records the download."""
     with site.reading() as session:
         copy = _visible(session, actor, copy_id)
     if copy.buyer.suspended:
