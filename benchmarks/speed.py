@@ -10,8 +10,9 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
+from typing import Any
 
 import httpx
 import torch
@@ -131,7 +132,7 @@ class Speed:
         with self.bench.serving() as (seller, _), ThreadPoolExecutor(6) as pool:
             copy, trace = seller.sell(self.keyed.id, next(names)), self.over_http(seller, self.keyed)
             trace()
-            busy = [pool.submit(seller.sell, self.keyed.id, next(names)) for _ in range(2)]
+            busy: list[Future[Any]] = [pool.submit(seller.sell, self.keyed.id, next(names)) for _ in range(2)]
             busy += [pool.submit(trace) for _ in range(20)]
             checks, downloads = [], []
             with httpx.Client(trust_env=False) as monitor:

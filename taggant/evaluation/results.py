@@ -134,7 +134,7 @@ def _accuracy(study: Study, fidelity: Sequence[Fidelity]) -> Table:
 
 
 def _accuracy_by_alpha(study: Study, fidelity: Sequence[Fidelity]) -> Table:
-    costs = np.mean([each.cost_by_alpha for each in fidelity], 0).tolist()
+    costs = np.mean([each.cost_by_alpha for each in fidelity], 0).round(6).tolist()
     bare = study.accuracy_of(study.bare_scores)
     rows = [{"alpha": alpha, "accuracy": bare - cost, "cost": cost} for alpha, cost in zip(ALPHAS, costs, strict=True)]
     return Table("Accuracy against alpha", "The same copies with the tracer reweighted; the mean of all.", rows)
