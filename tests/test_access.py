@@ -66,7 +66,9 @@ def test_every_route_is_listed():
 
 
 def visitor(url, token=None):
-    client = httpx.Client(base_url=url, headers={"Origin": url}, trust_env=False)
+    # Counted under an address of its own, so that its failed sign-ins bar no other test.
+    headers = {"Origin": url, "X-Forwarded-For": "192.0.2.2"}
+    client = httpx.Client(base_url=url, headers=headers, trust_env=False)
     if token:
         assert client.post("/console/sign-in", data={"token": token}).status_code == 303
         client.headers.update(bearing(token))

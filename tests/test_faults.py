@@ -81,7 +81,7 @@ def shop(request, digits):
 def job_runners(processes):
     """The children that do jobs. Celery has another, which only tidies semaphores."""
     children = (pid for process in processes for pid in process.members() if pid != process.child.pid)
-    return [pid for pid in children if b"tracker" not in Path(f"/proc/{pid}/cmdline").read_bytes()]
+    return [pid for pid in children if b"_tracker" not in Path(f"/proc/{pid}/cmdline").read_bytes()]
 
 
 @on("embedded", "scaled")

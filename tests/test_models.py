@@ -101,7 +101,8 @@ def test_an_architecture_is_traced_with_its_tracer_cut_off(kind, inspected, digi
     options += [tmp_path / "model", "--samples", tmp_path / "samples.npz"]
     _, case = sell_and_trace(digits.images, digits.labels % classes, *options, cut=True)
     assert case["ranking"][0]["buyer_name"] == "second"
-    assert case["ranking"][0]["p_value"] < 1e-3
+    # A first layer of one channel has few quiet directions to mark.
+    assert case["ranking"][0]["p_value"] < (0.01 if kind == "grey" else 0.001)
 
 
 SAVED_WEIGHTS = {
