@@ -15,7 +15,6 @@ from taggant.progress import Progress, Stages
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 # In a log, a bar becomes a line this often.
 SECONDS_A_LINE = 10
-UNLIMITED_WIDTH = 10_000
 
 
 def print_json(value: Any) -> None:
@@ -23,21 +22,17 @@ def print_json(value: Any) -> None:
 
 
 def print_table(rows: Sequence[Mapping[str, Any]], title: str | None = None) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Column, Table
-
+    """Never cut to the terminal's width, since a token or an id must come out whole."""
     if not rows:
         print("None yet.")
         return
-    table = Table(
-        *(Column(name, overflow="fold") for name in rows[0]), title=title, title_justify="left", box=box.SIMPLE_HEAD
-    )
-    for row in rows:
-        table.add_row(*map(shown, row.values()))
-    # Only reports are fitted to the terminal: a token or an id must come out whole. No markup: names are text.
-    width = None if title and sys.stdout.isatty() else UNLIMITED_WIDTH
-    Console(markup=False, emoji=False, highlight=False, width=width).print(table)
+    lines = [list(rows[0]), *(list(map(shown, row.values())) for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    if title:
+        print(f"\n{title}")
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
 def note(message: str) -> None:
