@@ -18,7 +18,7 @@ MOST_LAYERS = 2
 # Each marked layer has this share of the strength of the one before: early layers trace best for their cost.
 FADE = 0.4
 # A gradient's singular values are raised to this power before it is scored.
-EVENING = 0.6
+EVENING = 0.45
 # A layer with more inputs than this would need a shaping matrix too large to fit and to store.
 MOST_INPUTS = 1200
 # The noise is shaped by this inverse power of its inputs' second moment.

@@ -15,6 +15,9 @@ from .marks import Marks
 
 # The label that an attack reached on its own copy is often not the unmarked classifier's first wrong one.
 LABELS_TRIED = 4
+# A label that trails by this much of the unmarked scores is e times less likely, down to the least share.
+LABEL_DOUBT = 0.04
+LEAST_LABEL_SHARE = 0.01
 # An image that gets noticed may be the one in this many that happened to fool an innocent buyer's copy.
 MOST_SELECTION = 100_000
 # The chance of being fooled is worked out to first order. This stretch of the gap covers what that misses.
@@ -31,6 +34,8 @@ class Probe:
     vectors: Tensor
     # The same for what the attack changed, when the original is known.
     changes: Tensor | None
+    # For each label: minus the log of its share of the error rate. The shares sum to 1.
+    label_prices: Tensor
     # For each label: minus the log of the chance that a stranger's copy gives it.
     selection: Tensor
     # Times the tracer's key, these give its output before Tanh: for the true label, then for each tried.
@@ -58,7 +63,8 @@ def make_probe(
             changes = _unit(vectors - before)
 
     selection = _selection(logits.detach(), labels, vectors.norm(dim=2) * gains, alpha)
-    return Probe(_unit(vectors), changes, selection, readouts * gains[:-1, None])
+    prices = _label_prices(logits.detach(), labels, reported=exhibit.attacked_label is not None)
+    return Probe(_unit(vectors), changes, prices, selection, readouts * gains[:-1, None])
 
 
 def distinct(probes: Sequence[Probe]) -> list[int]:
@@ -91,6 +97,13 @@ def _labels_to_try(logits: Tensor, exhibit: Exhibit) -> list[int]:
     return labels[:count]
 
 
+def _label_prices(logits: Tensor, labels: list[int], reported: bool) -> Tensor:
+    shares = (minmax(logits[None])[0, labels].double() / LABEL_DOUBT).softmax(0) + LEAST_LABEL_SHARE
+    # A reported label counts for as much as all that the scores say.
+    shares[0] += reported
+    return -(shares / shares.sum()).log()
+
+
 def _selection(logits: Tensor, labels: list[int], spreads: Tensor, alpha: float) -> Tensor:
     reach = (logits.max() - logits.min()).clamp_min(1e-12)
     scores = minmax(logits[None])[0]
@@ -100,5 +113,5 @@ def _selection(logits: Tensor, labels: list[int], spreads: Tensor, alpha: float)
     # Tanh can close at most 2 alpha of a gap, and less than its slope suggests on the way there.
     squashed = (gaps / (2 * alpha)).clamp(1e-6, 1 - 1e-6)
     by_tracer = alpha * spreads[:, :-1].norm(dim=1) * squashed / squashed.atanh()
-    needed = GAP_STRETCH * gaps.clamp_min(0) / torch.hypot(by_tracer, by_weights).clamp_min(1e-9)
+    needed = torch.maximum(gaps * GAP_STRETCH, gaps / GAP_STRETCH) / torch.hypot(by_tracer, by_weights).clamp_min(1e-9)
     return (-torch.special.log_ndtr(-needed.double())).clamp(max=math.log(MOST_SELECTION))

@@ -20,17 +20,16 @@ PIECE = 4_000_000
 
 def weigh(probes: Sequence[Probe], keys: Tensor) -> Scores:
     """`keys` is shaped (buyers, channels, key length)."""
-    views = [(torch.stack([p.vectors for p in probes]), torch.stack([p.selection for p in probes]))]
-    changes = [p.changes for p in probes if p.changes is not None]
-    if changes:
-        # Being right on the original and wrong on the image is rarer than being wrong, by an unknown amount.
-        dearest = torch.full((len(changes), len(changes[0])), math.log(MOST_SELECTION), dtype=torch.float64)
-        views.append((torch.stack(changes), dearest))
+    views = [_View([(p.vectors, p.label_prices, p.selection) for p in probes])]
+    # Being right on the original and wrong on the image is rarer than being wrong, by an unknown amount.
+    dearest = torch.full_like(probes[0].selection, math.log(MOST_SELECTION))
+    if changes := [(p.changes, p.label_prices, dearest) for p in probes if p.changes is not None]:
+        views.append(_View(changes))
     readouts = torch.stack([p.readouts for p in probes])
 
     pieces = []
     for piece in keys.split(max(1, PIECE // (len(probes) ** 2 * keys.shape[1]))):
-        plain, if_victim, labels = zip(*(_best_pool(*view, piece) for view in views), strict=True)
+        plain, if_victim, labels = zip(*(view.surprises(piece) for view in views), strict=True)
         outputs = (piece[:, :-1].flatten(1) @ readouts.flatten(2).flatten(0, 1).T).tanh()
         outputs = outputs.unflatten(1, readouts.shape[:2])
         dol = (outputs.gather(2, labels[0][..., None] + 1)[..., 0] - outputs[..., 0]).mean(1)
@@ -61,21 +60,32 @@ def _p_value(surprises: Tensor) -> Tensor:
     return (-surprises).exp().clamp(1e-300, 1)
 
 
-def _best_pool(vectors: Tensor, selection: Tensor, keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Each key's surprise, the same once selection is paid for, and its label for each exhibit."""
-    exhibits, label_count, channels, _ = vectors.shape
-    flat = vectors.flatten(0, 1)
-    z = torch.stack([keys[:, channel] @ flat[:, channel].T for channel in range(channels)], -1)
-    # In the same order as their surprises, which is all that is needed of them.
-    alone = z.clamp_min(0).square().sum(-1).view(-1, exhibits, label_count)
-    best, labels = alone.max(2)
+class _View:
+    """One way to look at the exhibits: each has its vectors, its label prices and its prices of selection."""
 
-    chosen = (labels + label_count * torch.arange(exhibits)).gather(1, best.argsort(1, descending=True))
-    sums = z.gather(1, chosen[..., None].expand(-1, -1, channels)).cumsum(1)
-    products = torch.einsum("icd,jcd->ijc", flat, flat)[chosen[:, :, None], chosen[:, None]]
-    squared_lengths = products.cumsum(1).cumsum(2).diagonal(dim1=1, dim2=2).transpose(1, 2)
-    # A floor on the length can only lower a score.
-    pooled = surprise(sums / squared_lengths.clamp_min(1e-3).sqrt())
-    choices = [exhibits * math.comb(exhibits, size) * label_count**size for size in range(1, exhibits + 1)]
-    pooled -= torch.tensor([math.log(count) for count in choices], dtype=torch.float64)
-    return pooled.amax(1), (pooled - selection.flatten()[chosen].cumsum(1)).amax(1), labels
+    def __init__(self, exhibits: Sequence[tuple[Tensor, Tensor, Tensor]]) -> None:
+        vectors, self.label_prices, self.selection = map(torch.stack, zip(*exhibits, strict=True))
+        self.vectors = vectors.flatten(0, 1)
+        self.products = torch.einsum("icd,jcd->ijc", self.vectors, self.vectors)
+
+    def surprises(self, keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each key's surprise, the same once selection is paid for, and its label for each exhibit."""
+        z = torch.stack([keys[:, channel] @ self.vectors[:, channel].T for channel in range(keys.shape[1])], -1)
+        plain, labels = self._best_pool(z, self.label_prices)
+        if_victim, _ = self._best_pool(z, self.label_prices + self.selection)
+        return torch.maximum(plain, if_victim), if_victim, labels
+
+    def _best_pool(self, z: Tensor, prices: Tensor) -> tuple[Tensor, Tensor]:
+        exhibits, label_count = prices.shape
+        # Only a guide to the search, so the leading term of a surprise will do.
+        best, labels = (z.clamp_min(0).square().sum(-1).unflatten(1, prices.shape) / 2 - prices).max(2)
+
+        chosen = (labels + label_count * torch.arange(exhibits)).gather(1, best.argsort(1, descending=True))
+        sums = z.gather(1, chosen[..., None].expand(-1, -1, z.shape[-1])).cumsum(1)
+        products = self.products[chosen[:, :, None], chosen[:, None]]
+        squared_lengths = products.cumsum(1).cumsum(2).diagonal(dim1=1, dim2=2).transpose(1, 2)
+        # A floor on the length can only lower a score.
+        pooled = surprise(sums / squared_lengths.clamp_min(1e-3).sqrt())
+        subsets = [math.log(exhibits * math.comb(exhibits, size)) for size in range(1, exhibits + 1)]
+        paid = prices.flatten()[chosen].cumsum(1) + torch.tensor(subsets, dtype=torch.float64)
+        return (pooled - paid).amax(1), labels
