@@ -77,6 +77,10 @@ def give_up(site: Site, held: Claim, reason: str, may_retry: bool) -> None:
 def sweep(site: Site) -> None:
     """Take back the jobs of dead workers, and announce again those whose message may have been lost."""
     overdue = select(Job).where(Job.due_at < now()).order_by(Job.created_at).limit(SWEPT_AT_ONCE)
+    # Looking first spares every idle poll the write lock.
+    with site.reading() as session:
+        if not session.scalar(overdue.where(Job.status.in_(("building", "queued"))).limit(1)):
+            return
     with site.writing() as session:
         for job in session.scalars(overdue.filter_by(status="building")).all():
             _fail(site, session, job, "its worker stopped; it may have run out of memory", may_retry=True)
