@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import anyio
-from fastapi import Query, Request, Response, UploadFile
+from fastapi import File, Query, Request, Response, UploadFile
 from fastapi.responses import FileResponse
 from pydantic import BaseModel, Field
 
@@ -96,6 +96,9 @@ class EvidenceForm(BaseModel):
             in_step(images, self.true_label, self.attacked_label, originals if has_originals else []) if images else []
         )
         return submit(site, actor, submitted, self.victim, title=self.title, **target)
+
+
+Evidence = Annotated[EvidenceForm, File()]
 
 
 def bytes_of(upload: UploadFile, limit: int) -> bytes:

@@ -1,6 +1,6 @@
-from typing import Annotated, Literal
+from typing import Literal
 
-from fastapi import File, Request, Response, UploadFile
+from fastapi import Request, Response, UploadFile
 from fastapi.responses import HTMLResponse
 
 from taggant import limits
@@ -10,7 +10,7 @@ from taggant.service import cases, exports, models, pictures
 from ..forms import (
     REPORT_HEADERS,
     Attempt,
-    EvidenceForm,
+    Evidence,
     Offset,
     attachment,
     bundle_file,
@@ -23,7 +23,6 @@ from .pages import ROWS, console_router, go_to, page
 
 admin, seller = console_router(ADMIN), console_router(SELLER, limits.CASE_UPLOAD_BYTES)
 ROUTERS = (admin, seller)
-Evidence = Annotated[EvidenceForm, File()]
 RANKING_ROWS = 10
 MODELS_OFFERED = 1000
 

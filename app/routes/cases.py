@@ -1,6 +1,6 @@
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import File, Response
+from fastapi import Response
 from fastapi.responses import HTMLResponse
 
 from taggant import limits
@@ -9,13 +9,12 @@ from taggant.service.lookup import PAGE
 from taggant.service.site import Site
 from taggant.service.views import Actor, CaseSummary, CaseView, Order, Page
 
-from ..forms import REPORT_HEADERS, Attempt, EvidenceForm, Limit, Offset, bundle_file, with_tensors
+from ..forms import REPORT_HEADERS, Attempt, Evidence, EvidenceForm, Limit, Offset, bundle_file, with_tensors
 from ..guard import ADMIN, SELLER, Caller, TheSite
 from .routing import api_router, file_of_type
 
 admin, seller = api_router("cases", ADMIN), api_router("cases", SELLER, limits.CASE_UPLOAD_BYTES)
 ROUTERS = (admin, seller)
-Evidence = Annotated[EvidenceForm, File()]
 LATER: dict[int | str, dict[str, Any]] = {202: {"model": CaseView, "description": "A worker will finish the trace"}}
 
 
