@@ -9,22 +9,20 @@ from torch.nn import functional
 from ..copies import as_pixels, batches
 from ..dct import dct_basis
 
-# The first band reads the coefficients that JPEG spares. Natural images are loud there, so it reads them
-# through sines, which are steep at any size. Frequencies are shares of the highest.
-WAVES_BELOW = 3 / 8
-# A faint image is fooled by a faint perturbation, so its waves are steeper, down to this contrast.
-LEAST_CONTRAST = 0.05
-# The other two bands are linear, and favour the coefficients that natural images leave quietest. They are
-# split here, because an attack with smooth probes never touches the higher ones.
+# The first band reads what JPEG spares: brightness, at the lower frequencies. Natural images are loud there, so
+# it reads them through sines, which are steep at any size. The other two are linear, and favour the coefficients
+# that natural images leave quietest. All are split at this share of the highest frequency, because an attack with
+# smooth probes never touches the higher ones.
 SMOOTH_BELOW = 1 / 2
-EMPHASIS = 1.0
-# They level off at this many times a coefficient's usual size, so that sensor noise costs little accuracy.
-CLIP = 6.0
+# A faint image is fooled by a faint perturbation, so its waves are steeper, down to this contrast.
+LEAST_CONTRAST = 0.07
+# The linear bands level off at this many times a coefficient's usual size. So they lead a small attack, and
+# leave a large one to the waves and the weights, which survive more.
+CLIP = 1.2
 ROUNDING_DEVIATION = 1 / 255 / math.sqrt(12)
-# Brightness and two colour differences.
-COLOURS = functional.normalize(torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]]), dim=1)
-BANDS = 3
-STORED = ("colours", "rows", "columns", "wave_slope", "slopes", "amplitudes")
+# Brightness as JPEG reckons it, and two colour differences.
+COLOURS = functional.normalize(torch.tensor([[0.299, 0.587, 0.114], [1, 0, -1], [1, -2, 1]]), dim=1)
+STORED = ("colours", "rows", "columns", "wave_slope", "wave_amplitudes", "slopes", "amplitudes")
 
 
 def fold(values: Tensor, length: int) -> Tensor:
@@ -46,6 +44,7 @@ class Features(nn.Module):
     rows: Tensor
     columns: Tensor
     wave_slope: Tensor
+    wave_amplitudes: Tensor
     slopes: Tensor
     amplitudes: Tensor
 
@@ -53,13 +52,15 @@ class Features(nn.Module):
         super().__init__()
         for name in STORED:
             self.register_buffer(name, tensors[name].clone())
-        self.key_length = key_length
+        self.key_length, self.area = key_length, len(self.rows) * len(self.columns)
 
     def forward(self, pixels: Tensor) -> Tensor:
         coefficients = _coefficients(pixels, self.colours, self.rows, self.columns)
-        waves = (coefficients * (self.wave_slope / _contrast(pixels))).sin()
-        linear = (coefficients * self.slopes).tanh()
-        return fold(torch.stack([waves, linear, linear], 1) * self.amplitudes, self.key_length)
+        brightness = _smooth_brightness(coefficients, self.wave_amplitudes)
+        phases = brightness * (self.wave_slope / _wave_stretch(brightness, self.area))
+        waves = (phases.sin() * self.wave_amplitudes.flatten())[:, None]
+        linear = (coefficients.flatten(1) * self.slopes).tanh()[:, None] * self.amplitudes
+        return torch.cat([fold(waves, self.key_length), fold(linear, self.key_length)], 1)
 
 
 class KeyedTracer(nn.Module):
@@ -84,22 +85,28 @@ def fit_features(images: Tensor, wave_scale: float) -> dict[str, Tensor]:
     rows, columns = (torch.from_numpy(dct_basis(side)) for side in (height, width))
     coefficients = torch.cat([_coefficients(as_pixels(batch), COLOURS, rows, columns) for batch in batches(images)])
     # Grey or flat samples leave a coefficient silent. It must still bear the rounding of a saved file.
-    usual = (1.48 * coefficients.abs().median(0).values).clamp_min(ROUNDING_DEVIATION)
-    wave_slope = torch.cat([_contrast(as_pixels(batch)) for batch in batches(images)]).median() / wave_scale
+    usual = (1.48 * coefficients.abs().median(0).values).clamp_min(ROUNDING_DEVIATION).flatten()
 
-    frequency = torch.maximum(torch.arange(height)[:, None] / height, torch.arange(width) / width)
-    frequency = frequency.flatten().repeat_interleave(3)
-    members = torch.stack([frequency < WAVES_BELOW, frequency < SMOOTH_BELOW, frequency >= SMOOTH_BELOW])
-    favour = torch.stack([torch.ones_like(usual), usual**-EMPHASIS, usual**-EMPHASIS])
-    amplitudes = functional.normalize(members * favour, dim=1) * random_signs(BANDS, len(usual))
-    amplitudes[1:] *= CLIP
-    return dict(zip(STORED, (COLOURS, rows, columns, wave_slope, 1 / (CLIP * usual), amplitudes), strict=True))
+    down, across = torch.arange(height)[:, None] / height, torch.arange(width) / width
+    spared = torch.hypot(down[down[:, 0] < SMOOTH_BELOW], across[across < SMOOTH_BELOW]) < SMOOTH_BELOW
+    wave_amplitudes = spared * random_signs(*spared.shape) / spared.sum().sqrt()
+    wave_slope = _wave_stretch(_smooth_brightness(coefficients, spared), height * width).median() / wave_scale
+
+    smooth = (torch.maximum(down, across) < SMOOTH_BELOW).flatten().repeat_interleave(3)
+    amplitudes = CLIP * functional.normalize(torch.stack([smooth, ~smooth]) / usual) * random_signs(2, len(usual))
+    stored = COLOURS, rows, columns, wave_slope, wave_amplitudes, 1 / (CLIP * usual), amplitudes
+    return dict(zip(STORED, stored, strict=True))
 
 
 def _coefficients(pixels: Tensor, colours: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    # Colours lie side by side, so that they land on different places of a key when folded.
-    return ((rows @ pixels @ columns.t()).permute(0, 2, 3, 1) @ colours.t()).flatten(1)
+    # Colours come last, so that they land on different places of a key when folded.
+    return (rows @ pixels @ columns.t()).permute(0, 2, 3, 1) @ colours.t()
 
 
-def _contrast(pixels: Tensor) -> Tensor:
-    return (pixels.var((2, 3)).mean(1, keepdim=True) + LEAST_CONTRAST**2).sqrt()
+def _smooth_brightness(coefficients: Tensor, like: Tensor) -> Tensor:
+    return coefficients[:, : like.shape[0], : like.shape[1], 0].flatten(1)
+
+
+def _wave_stretch(brightness: Tensor, area: int) -> Tensor:
+    """The square root of each image's contrast."""
+    return (brightness[:, 1:].square().sum(1, keepdim=True) / area + LEAST_CONTRAST**2) ** 0.25

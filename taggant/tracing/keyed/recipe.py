@@ -32,12 +32,12 @@ from .significance import weigh
 KEY_LENGTH = 1024
 # The noise that each band, and the marked weights, add to the lead of one class over the next, as shares
 # of the usual lead. Stronger marks draw more of an attack, but hide it in more noise.
-BAND_NOISE = (0.09, 0.06, 0.025)
+BAND_NOISE = (0.09, 0.05, 0.028)
 WEIGHT_NOISE = 0.045
 # The sines turn a radian in this many times the distance to the nearest mistake, but never in less than
-# the smallest wave, which the rounding of a saved file would scramble.
-WAVE_REACH = 5.0
-SMALLEST_WAVE = 0.01
+# the smallest wave, which a JPEG of good quality would scramble.
+WAVE_REACH = 3.0
+SMALLEST_WAVE = 0.013
 FITTED_PIXELS = 2000 * 48 * 48
 TRIAL_KEYS = 4
 
