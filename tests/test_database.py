@@ -45,3 +45,11 @@ def test_a_job_is_claimed_once_and_a_stale_claim_cannot_finish(settings):
             jobs.finish(site, session, stale)
     jobs.sweep(site)
     assert jobs.state_of(site, "job")[0] == "failed"
+
+
+def test_an_idle_sweep_does_not_wait_for_a_writer(settings):
+    site = Site(settings)
+    with ThreadPoolExecutor(1) as pool, site.writing() as session:
+        jobs.enqueue(site, session, "build", "job")
+        pool.submit(jobs.sweep, site).result(timeout=20)
+    assert jobs.state_of(site, "job")[0] == "queued"

@@ -7,6 +7,7 @@ from PIL import Image
 
 from taggant.errors import InvalidInput
 from taggant.evaluation.attacks import attack
+from taggant.evaluation.attacks.oracle import Oracle
 from taggant.evaluation.evasion import SHEDDERS
 from taggant.evaluation.forms import FARTHEST_PUSH, as_png, push
 from taggant.evaluation.plan import EVASIONS, LABEL_ONLY
@@ -32,6 +33,14 @@ def test_an_attack_is_seeded_keeps_its_budget_and_closes_in(name, inspected, dig
     early, again = (attack(name, labels_only, images, labels, 0, 100).images for _ in range(2))
     assert torch.equal(early, again)
     assert (outcome.images - images).norm() < (early - images).norm()
+
+
+def test_queries_are_answered_in_full_precision():
+    def says_whether_convolutions_are_rounded(pixels):
+        return torch.eye(2)[[int(torch.backends.cudnn.allow_tf32)]]
+
+    assert Oracle(says_whether_convolutions_are_rounded).labels(np.zeros((1, 3, 8, 8), np.float32)) == 0
+    assert torch.backends.cudnn.allow_tf32
 
 
 def test_an_attack_that_fails_says_so(digits):

@@ -2,23 +2,20 @@
 
 import dataclasses
 import io
-import math
 import zipfile
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy import stats
 
 from taggant.errors import CopyRejected, InvalidInput
 from taggant.evaluation.attacks import attack
-from taggant.evaluation.forms import as_png, push
+from taggant.evaluation.forms import as_jpeg, as_png, push
 from taggant.tracing import Exhibit, dump_recipe, load_recipe, release_copy, torchscript, trace
 from taggant.tracing.copies import minmax, predict
-from taggant.tracing.keyed.significance import surprise
 from taggant.tracing.recipe import secret_at
+
+from .test_significance import assert_no_smaller_than_uniform
 
 
 def exhibits_fooling(recipe, secret, originals, examples, labels):
@@ -76,11 +73,6 @@ def test_a_named_victim_is_never_accused(keyed, keyring, exhibits):
     assert (result.verdict, result.ranking[-1]) == ("inconclusive", 0)
 
 
-def assert_no_smaller_than_uniform(p_values):
-    for level in (0.001, 0.01, 0.1):
-        assert stats.binomtest(int((p_values < level).sum()), len(p_values), level, "greater").pvalue > 0.001
-
-
 @pytest.mark.parametrize("kind", ["clean", "noise", "attacks"])
 @pytest.mark.parametrize("count", [1, 6])
 def test_innocent_p_values_hold(kind, count, keyed, keyring, digits, exhibits):
@@ -102,12 +94,20 @@ def test_an_unnamed_victims_p_values_hold(count, keyed, keyring, digits):
     assert_no_smaller_than_uniform(torch.cat(p_values))
 
 
-@given(st.integers(1, 5), st.floats(0.3, 2.5))
-def test_surprise_is_the_tail_that_sampling_finds(channels, size):
-    samples = torch.from_numpy(np.random.default_rng(0).standard_normal((50_000, channels)))
-    share = (samples.clamp_min(0).square().sum(1) >= size**2).double().mean().item()
-    z = torch.tensor([size] + [-1.0] * (channels - 1))
-    assert math.exp(-surprise(z)) == pytest.approx(share, rel=0.15)
+@pytest.mark.parametrize("reported", [None, 0, 7])
+def test_the_labels_share_one_error_rate(reported, keyed, digits):
+    for probe in keyed.probe([Exhibit(image, 3, reported) for image in digits.images[:6]]):
+        shares = (-probe.label_prices).exp()
+        assert shares.sum() == pytest.approx(1) and shares.argmax() == 0
+
+
+def test_the_waves_outlast_a_jpeg_with_subsampled_colour(keyed, digits):
+    tints = 0.04 * torch.randn(20, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+    tints -= (tints * torch.tensor([0.299, 0.587, 0.114]).view(3, 1, 1)).sum(1, keepdim=True)
+    images = 0.2 + 0.6 * digits.images[:20] + tints
+    before, after = keyed.features(images), keyed.features(as_jpeg("4:2:0")(images))
+    waves, _, finest = torch.cosine_similarity(before, after, 2).mean(0)
+    assert waves > 0.7 and finest < 0.2
 
 
 def test_the_dol_is_that_of_the_buyers_own_tracer(keyed, keyring, exhibits):
