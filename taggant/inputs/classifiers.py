@@ -11,14 +11,13 @@ from taggant import limits
 from taggant.errors import InvalidInput, blaming_input
 from taggant.options import ClassifierSpec, Preprocessing, validated
 from taggant.tracing import torchscript
-from taggant.tracing.copies import accuracy, predict
+from taggant.tracing.copies import LUMA, accuracy, predict
 
 from . import networks
 from .labels import plain
 from .networks import Network
 from .samples import read_samples
 
-LUMA = (0.299, 0.587, 0.114)
 KEPT_SAMPLE_BYTES = 96 * limits.MIB
 KEPT_SAMPLES = 5000
 # Under this share of the way from guessing to perfect, the normalisation or the class order is wrong.

@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 Model = Callable[[Tensor], Tensor]
 
+# The shares of red, green and blue in brightness, as JPEG and grey images reckon it.
+LUMA = (0.299, 0.587, 0.114)
 # 64 small images stay within a CPU's cache, and a GPU wants many more.
 PIXELS_PER_BATCH = {"cpu": 64 * 32 * 32, "cuda": 4096 * 32 * 32}
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..copies import as_pixels, batches
+from ..copies import LUMA, as_pixels, batches
 from ..dct import dct_basis
 
 # The first band reads what JPEG spares: brightness, at the lower frequencies. Natural images are loud there, so
@@ -20,8 +20,8 @@ LEAST_CONTRAST = 0.07
 # leave a large one to the waves and the weights, which survive more.
 CLIP = 1.2
 ROUNDING_DEVIATION = 1 / 255 / math.sqrt(12)
-# Brightness as JPEG reckons it, and two colour differences.
-COLOURS = functional.normalize(torch.tensor([[0.299, 0.587, 0.114], [1, 0, -1], [1, -2, 1]]), dim=1)
+# Brightness and two colour differences.
+COLOURS = functional.normalize(torch.tensor([LUMA, [1, 0, -1], [1, -2, 1]]), dim=1)
 STORED = ("colours", "rows", "columns", "wave_slope", "wave_amplitudes", "slopes", "amplitudes")
 
 
