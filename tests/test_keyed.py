@@ -13,6 +13,8 @@ from taggant.evaluation.attacks import attack
 from taggant.evaluation.forms import as_jpeg, as_png, push
 from taggant.tracing import Exhibit, dump_recipe, load_recipe, release_copy, torchscript, trace
 from taggant.tracing.copies import minmax, predict
+from taggant.tracing.dct import dct_basis
+from taggant.tracing.keyed.features import Features, fit_features
 from taggant.tracing.recipe import secret_at
 
 from .test_significance import assert_no_smaller_than_uniform
@@ -108,6 +110,18 @@ def test_the_waves_outlast_a_jpeg_with_subsampled_colour(keyed, digits):
     before, after = keyed.features(images), keyed.features(as_jpeg("4:2:0")(images))
     waves, _, finest = torch.cosine_similarity(before, after, 2).mean(0)
     assert waves > 0.7 and finest < 0.2
+
+
+@pytest.mark.parametrize(("size", "probed"), [((32, 32), (16, 16)), ((28, 64), (14, 32)), ((224, 160), (56, 40))])
+def test_smooth_probes_reach_all_of_two_bands_and_none_of_the_third(size, probed):
+    generator = torch.Generator().manual_seed(0)
+    images = torch.rand(8, 3, *size, generator=generator)
+    pixels = images[:1].clone().requires_grad_()
+    bands = Features(fit_features(images, 0.013), 1024)(pixels)[0] @ torch.randn(1024, generator=generator)
+    rows, columns = (torch.from_numpy(dct_basis(side)[:count]) for side, count in zip(size, probed, strict=True))
+    gradients = [torch.autograd.grad(band, pixels, retain_graph=True)[0] for band in bands]
+    reached = [float((rows @ gradient @ columns.T).norm() / gradient.norm()) for gradient in gradients]
+    assert reached == pytest.approx([1, 1, 0], abs=1e-3)
 
 
 def test_the_dol_is_that_of_the_buyers_own_tracer(keyed, keyring, exhibits):

@@ -11,9 +11,11 @@ from ..dct import dct_basis
 
 # The first band reads what JPEG spares: brightness, at the lower frequencies. Natural images are loud there, so
 # it reads them through sines, which are steep at any size. The other two are linear, and favour the coefficients
-# that natural images leave quietest. All are split at this share of the highest frequency, because an attack with
-# smooth probes never touches the higher ones.
-SMOOTH_BELOW = 1 / 2
+# that natural images leave quietest. All are split in two by frequency, because an attack with smooth probes never
+# touches the higher ones. The smooth part is this many frequencies of a side, kept within these shares of it:
+# the larger an image, the smaller the share that such an attack can afford to probe.
+SMOOTH_FREQUENCIES = 32
+SMOOTH_SHARES = (1 / 4, 1 / 2)
 # A faint image is fooled by a faint perturbation, so its waves are steeper, down to this contrast.
 LEAST_CONTRAST = 0.07
 # The linear bands level off at this many times a coefficient's usual size. So they lead a small attack, and
@@ -87,15 +89,21 @@ def fit_features(images: Tensor, wave_scale: float) -> dict[str, Tensor]:
     # Grey or flat samples leave a coefficient silent. It must still bear the rounding of a saved file.
     usual = (1.48 * coefficients.abs().median(0).values).clamp_min(ROUNDING_DEVIATION).flatten()
 
-    down, across = torch.arange(height)[:, None] / height, torch.arange(width) / width
-    spared = torch.hypot(down[down[:, 0] < SMOOTH_BELOW], across[across < SMOOTH_BELOW]) < SMOOTH_BELOW
+    down, across = _frequencies(height)[:, None], _frequencies(width)
+    spared = torch.hypot(down[down[:, 0] < 1], across[across < 1]) < 1
     wave_amplitudes = spared * random_signs(*spared.shape) / spared.sum().sqrt()
     wave_slope = _wave_stretch(_smooth_brightness(coefficients, spared), height * width).median() / wave_scale
 
-    smooth = (torch.maximum(down, across) < SMOOTH_BELOW).flatten().repeat_interleave(3)
+    smooth = (torch.maximum(down, across) < 1).flatten().repeat_interleave(3)
     amplitudes = CLIP * functional.normalize(torch.stack([smooth, ~smooth]) / usual) * random_signs(2, len(usual))
     stored = COLOURS, rows, columns, wave_slope, wave_amplitudes, 1 / (CLIP * usual), amplitudes
     return dict(zip(STORED, stored, strict=True))
+
+
+def _frequencies(side: int) -> Tensor:
+    """Scaled so that the smooth ones are those under 1."""
+    least, most = SMOOTH_SHARES
+    return torch.arange(side) / min(max(SMOOTH_FREQUENCIES, least * side), most * side)
 
 
 def _coefficients(pixels: Tensor, colours: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
