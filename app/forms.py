@@ -16,15 +16,17 @@ from pydantic import BaseModel, Field
 from taggant import limits
 from taggant.errors import TooLarge
 from taggant.options import Marking, Policy, RecipeName, preprocessing_from_text, validated
-from taggant.service import copies, exports
-from taggant.service.evidence import Upload, in_step, submit
-from taggant.service.registration import add_model
-from taggant.service.site import Site
-from taggant.service.views import Actor, ModelView
+from taggant.service.core.site import Site
+from taggant.service.core.views import Actor
+from taggant.service.investigating import exports
+from taggant.service.investigating.evidence import Upload, pair_with_labels, submit
+from taggant.service.selling import copies
+from taggant.service.selling.registration import add_model
+from taggant.service.selling.views import ModelView
 
 Offset = Annotated[int, Query(ge=0, le=10**9)]
 Limit = Annotated[int, Query(ge=1, le=100_000)]
-Attempt = Annotated[int | None, Query(ge=1, description="Which tracing of the case, if not the latest.")]
+AttemptNumber = Annotated[int | None, Query(ge=1, description="Which attempt at the case, if not the latest.")]
 Result = TypeVar("Result")
 
 # The report has its own style sheet inside, and no script.
@@ -93,7 +95,9 @@ class EvidenceForm(BaseModel):
         )
         has_originals = any(each.data for each in originals)
         submitted = (
-            in_step(images, self.true_label, self.attacked_label, originals if has_originals else []) if images else []
+            pair_with_labels(images, self.true_label, self.attacked_label, originals if has_originals else [])
+            if images
+            else []
         )
         return submit(site, actor, submitted, self.victim, title=self.title, **target)
 

@@ -12,10 +12,10 @@ from starlette.concurrency import run_in_threadpool
 from starlette.types import Message
 
 from taggant import limits
-from taggant.errors import Forbidden, TooManyAttempts, Unauthenticated
-from taggant.service import access
-from taggant.service.site import Site
-from taggant.service.views import Actor, Role
+from taggant.errors import Forbidden, TooManySignIns, Unauthenticated
+from taggant.service.core import access
+from taggant.service.core.site import Site
+from taggant.service.core.views import Actor, Role
 
 ADMIN: tuple[Role, ...] = ("admin",)
 SELLER: tuple[Role, ...] = ("admin", "investigator")
@@ -24,7 +24,7 @@ BUYER: tuple[Role, ...] = ("buyer",)
 REMEMBERED_ADDRESSES = 10_000
 
 
-class Doorman:
+class SignInLimiter:
     """Refuses an address that keeps guessing. Only a token that a person chose can be guessed at all."""
 
     def __init__(self, site: Site) -> None:
@@ -51,7 +51,7 @@ class Doorman:
             if address in self._known or not is_barred:
                 self._known.add(address)
                 return actor
-        raise TooManyAttempts("too many failed sign-ins; wait a minute")
+        raise TooManySignIns("too many failed sign-ins; wait a minute")
 
 
 class GuardedRoute(APIRoute):
@@ -65,8 +65,8 @@ class GuardedRoute(APIRoute):
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not token.strip():
             raise Unauthenticated("send a token as 'Authorization: Bearer TOKEN'")
-        doorman: Doorman = request.app.state.doorman
-        return doorman.admit(request, token.strip())
+        sign_in_limiter: SignInLimiter = request.app.state.sign_in_limiter
+        return sign_in_limiter.admit(request, token.strip())
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()

@@ -7,8 +7,8 @@ from prometheus_client import CollectorRegistry, Gauge, Histogram, generate_late
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from taggant.service import jobs
-from taggant.service.site import Site
+from taggant.service.core import jobs
+from taggant.service.core.site import Site
 
 POLICY = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src 'self' blob: data:; "
 POLICY += "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"

@@ -7,10 +7,10 @@ from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
 from taggant.logs import log_as_json
-from taggant.service.site import Site
+from taggant.service.core.site import Site
 
 from . import console, routes
-from .guard import Doorman
+from .guard import SignInLimiter
 from .observing import Metrics, Observed
 from .problems import MEDIA_TYPE, Problem, answer_with_problems
 
@@ -24,7 +24,7 @@ def create_app(site: Site) -> FastAPI:
     refusals: dict[int | str, dict[str, Any]] = {"4XX": REFUSAL, "5XX": REFUSAL}
     # The interactive documentation pages would load scripts from other hosts.
     app = FastAPI(title="Taggant", version=version("taggant"), docs_url=None, redoc_url=None, responses=refusals)
-    app.state.site, app.state.doorman, app.state.metrics = site, Doorman(site), Metrics()
+    app.state.site, app.state.sign_in_limiter, app.state.metrics = site, SignInLimiter(site), Metrics()
     app.add_middleware(Observed, metrics=app.state.metrics)
     answer_with_problems(app)
     for router in (*routes.ROUTERS, *console.ROUTERS):

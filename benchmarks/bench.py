@@ -15,9 +15,10 @@ from sqlalchemy import func, insert, select
 
 from taggant.demo.local import COMMAND, Client, environment_for, serving
 from taggant.record.signing import sha256
-from taggant.service.site import Site
+from taggant.service.core.site import Site
+from taggant.service.selling.loaded import recipe_of
 from taggant.settings import Settings
-from taggant.store.tables import Buyer, Copy, Model, Tracer, new_id
+from taggant.store.tables import Buyer, Copy, Model, StoredSecret, new_id
 from taggant.tracing import Recipe, Secret
 
 STOCKED_AT_ONCE = 1000
@@ -40,7 +41,7 @@ class Bench:
         added = json.loads(self.run("models", "add", recipe, "--recipe", recipe, *self.model_options, "--json"))
         with self.site.reading() as session:
             model = session.get_one(Model, added["id"])
-        return model, self.site.loaded.recipe(model)
+        return model, recipe_of(self.site, model)
 
     def stock(self, model: Model, total: int, draw: Callable[[], Secret]) -> None:
         """Bring the model up to `total` buyers, with real stored secrets and no packaged files."""
@@ -53,7 +54,7 @@ class Bench:
                 ready = {"model_id": model.id, "status": "ready"}
                 session.execute(insert(Copy), [{"id": i, "buyer_id": i} | ready for i in secrets])
                 rows = [{"copy_id": i, "sha256": sha256(data), "safetensors": data} for i, data in secrets.items()]
-                session.execute(insert(Tracer), rows)
+                session.execute(insert(StoredSecret), rows)
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from sqlalchemy import update
 
 from taggant.demo.local import Client, free_port, wait_for
 from taggant.inputs.images import png_of
+from taggant.service.selling.loaded import samples_of
 from taggant.store.tables import Copy, Model
 from taggant.tracing import Recipe
 
@@ -45,7 +46,7 @@ class Speed:
         self.bench = bench
         (self.keyed, self.keyed_recipe), (self.paper, paper_recipe) = map(bench.register, ("keyed", "paper"))
         self.untrained: Recipe = dataclasses.replace(paper_recipe, settings=paper_recipe.settings | {"epochs": 0})
-        images, labels = bench.site.loaded.samples(self.keyed)
+        images, labels = samples_of(bench.site, self.keyed)
         # Under a wrong label any image is a mistake, and so takes the path that real evidence takes.
         self.few, self.pixels, self.label = images[:4], images[:1] / 255, int(labels[0] == 0)
         self.suspect = bench.folder / "suspect.png"

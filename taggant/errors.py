@@ -32,7 +32,7 @@ class InvalidInput(TaggantError):
     status = 422
 
 
-class TooManyAttempts(TaggantError):
+class TooManySignIns(TaggantError):
     status = 429
 
 

@@ -1,14 +1,18 @@
 """What a seller chooses about a model. Light enough to import without torch."""
 
 import re
-from typing import Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from . import limits
 from .errors import InvalidInput
+from .offers import DEFAULT_OFFER, OFFERS
 
-RecipeName = Literal["keyed", "paper"]
+if TYPE_CHECKING:
+    RecipeName = str
+else:
+    RecipeName = Literal[tuple(OFFERS)]
 Architecture = Literal["small", "resnet18", "vgg16", "resnet50", "vgg19"]
 NetworkKind = Literal["taggant", "torchvision", "timm", "torchscript", "pt2"]
 Side = Annotated[int, Field(ge=limits.SMALLEST_SIDE, le=limits.LARGEST_SIDE)]
@@ -23,7 +27,7 @@ class Options(BaseModel):
 
 
 class Marking(Options):
-    recipe: RecipeName = "keyed"
+    recipe: RecipeName = DEFAULT_OFFER.name
     alpha: float | None = Field(default=None, gt=0, le=0.5, description="The tracer's weight, if not the recipe's.")
     accuracy_budget: float = Field(
         default=0.3, gt=0, le=20, description="Points of accuracy that marking may cost the average copy."

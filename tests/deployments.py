@@ -5,7 +5,7 @@ import subprocess
 from contextlib import contextmanager
 
 from taggant.demo.local import COMMAND, Client, environment_for, free_port
-from taggant.service.site import Site
+from taggant.service.core.site import Site
 from taggant.settings import Settings
 
 from .servers import Process

@@ -11,8 +11,8 @@ from taggant.app import console, routes
 
 from taggant import limits
 from taggant.errors import Unauthenticated
-from taggant.service import access
-from taggant.service.site import Site
+from taggant.service.core import access
+from taggant.service.core.site import Site
 from taggant.store.tables import Token, now
 
 from .stories import bearing, unique

@@ -5,9 +5,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
-from taggant.service import buyers, jobs, journal
-from taggant.service.access import CONFIGURED_ADMIN
-from taggant.service.site import Site
+from taggant.service.core import jobs, journal
+from taggant.service.core.access import CONFIGURED_ADMIN
+from taggant.service.core.site import Site
+from taggant.service.selling import buyers
 from taggant.settings import Settings
 from taggant.store.database import REVISION, alembic_config
 from taggant.store.tables import Base
@@ -38,7 +39,7 @@ def test_a_job_is_claimed_once_and_a_stale_claim_cannot_finish(settings):
         jobs.enqueue(site, session, "build", "job")
     with ThreadPoolExecutor(8) as pool:
         (stale,) = filter(None, pool.map(lambda _: jobs.claim(site, "job"), range(8)))
-    for _ in range(jobs.MOST_ATTEMPTS - 1):
+    for _ in range(jobs.MOST_TRIES - 1):
         jobs.sweep(site)
         assert jobs.claim(site, "job")
         with pytest.raises(jobs.LeaseLost), site.writing() as session:

@@ -9,8 +9,8 @@ from taggant.errors import InvalidInput
 from taggant.evaluation.attacks import attack
 from taggant.evaluation.attacks.oracle import Oracle
 from taggant.evaluation.evasion import SHEDDERS
+from taggant.evaluation.experiments import EVASIONS, LABEL_ONLY
 from taggant.evaluation.forms import FARTHEST_PUSH, as_png, push
-from taggant.evaluation.plan import EVASIONS, LABEL_ONLY
 from taggant.evaluation.results import rate
 from taggant.inputs.images import png_of, resized
 from taggant.tracing import torchscript

@@ -18,9 +18,9 @@ from sqlalchemy import func, select, update
 from taggant.demo.local import wait_for
 from taggant.errors import TaggantError
 from taggant.inputs.images import png_of
-from taggant.service import work
-from taggant.service.site import RUN_JOB
-from taggant.store.tables import Job, JournalEntry, Tracer
+from taggant.service.core.site import RUN_JOB
+from taggant.service.running import work
+from taggant.store.tables import Job, JournalEntry, StoredSecret
 
 from .deployments import running
 from .stories import bearing, register, unique
@@ -104,7 +104,7 @@ def test_a_worker_is_killed_mid_job(shop):
         os.kill(pid, signal.SIGKILL)
     shop.settle()
     with shop.site.reading() as session:
-        assert max(session.get(Job, job_id).attempts for job_id in building) > 1
+        assert max(session.get(Job, job_id).tries for job_id in building) > 1
 
 
 @on("scaled", slow=["scaled"])
@@ -230,20 +230,20 @@ def test_a_corrupt_file_is_never_served(shop):
 
 
 @on("embedded", "scaled", slow=["scaled"])
-def test_a_damaged_tracer_is_reported(shop):
+def test_a_damaged_secret_is_reported(shop):
     victim = shop.order(2)["id"]
     for order in shop.orders:
         shop.seller.finished(f"/v1/copies/{order['id']}")
     with shop.site.writing() as session:
-        whole = session.get(Tracer, victim).safetensors
+        whole = session.get(StoredSecret, victim).safetensors
         session.execute(
-            update(Tracer).filter_by(copy_id=victim).values(safetensors=whole[:-1] + bytes([whole[-1] ^ 1]))
+            update(StoredSecret).filter_by(copy_id=victim).values(safetensors=whole[:-1] + bytes([whole[-1] ^ 1]))
         )
     try:
         case = shop.trace()
     finally:
         with shop.site.writing() as session:
-            session.execute(update(Tracer).filter_by(copy_id=victim).values(safetensors=whole))
+            session.execute(update(StoredSecret).filter_by(copy_id=victim).values(safetensors=whole))
     assert case["candidates"] == 1 and victim in case["notices"][0]
     shop.settle()
 

@@ -10,10 +10,13 @@ from contextlib import closing
 import pytest
 
 from taggant.errors import InvalidInput
-from taggant.record.bundle import ARBITER_FILES, CONTENTS, verify_bundle, write_bundle
-from taggant.service import cases, evidence, jobs, journal, work
-from taggant.service.access import CONFIGURED_ADMIN
-from taggant.service.site import Site
+from taggant.record.bundle import ARBITER_FILES, CONTENTS, write_bundle
+from taggant.record.verification import verify_bundle
+from taggant.service.core import jobs, journal
+from taggant.service.core.access import CONFIGURED_ADMIN
+from taggant.service.core.site import Site
+from taggant.service.investigating import cases, evidence
+from taggant.service.running import work
 
 
 def members(bundle):

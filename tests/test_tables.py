@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from taggant.errors import InvalidInput
 from taggant.inputs.tables import as_csv
-from taggant.service.buyers import names_in_csv
+from taggant.service.selling.buyers import names_in_csv
 
 NAMES = ["Müller GmbH", "Acme, Inc.", "007"]
 AS_SAVED = {

@@ -7,7 +7,7 @@ from celery import Celery, signals
 
 from taggant.errors import InvalidInput
 from taggant.logs import log_as_json
-from taggant.service.site import RUN_JOB, Site
+from taggant.service.core.site import RUN_JOB, Site
 
 from .sweeper import sweep_in_background
 
@@ -34,7 +34,7 @@ def _log_as_json(**_: Any) -> None:
 
 @app.task(name=RUN_JOB)
 def run_job(job_id: str) -> None:
-    from taggant.service import work
+    from taggant.service.running import work
 
     work.run(_site(), job_id)
 

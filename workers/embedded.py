@@ -10,8 +10,8 @@ from contextlib import suppress
 
 from taggant.errors import Unavailable
 from taggant.logs import log_as_json
-from taggant.service import jobs
-from taggant.service.site import Site
+from taggant.service.core import jobs
+from taggant.service.core.site import Site
 
 from .sweeper import sweep_in_background
 
@@ -44,7 +44,7 @@ def main() -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     os.nice(NICENESS)
     log_as_json()
-    from taggant.service import work
+    from taggant.service.running import work
 
     site = Site()
     sweep_in_background(site)

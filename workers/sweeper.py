@@ -3,8 +3,8 @@ import threading
 import time
 
 from taggant.errors import Unavailable
-from taggant.service import jobs
-from taggant.service.site import Site
+from taggant.service.core import jobs
+from taggant.service.core.site import Site
 
 log = logging.getLogger(__name__)
 

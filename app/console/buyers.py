@@ -5,8 +5,9 @@ from fastapi import Form, Request, Response, UploadFile
 
 from taggant import limits
 from taggant.inputs.tables import as_csv
-from taggant.service import buyers, copies, journal
-from taggant.service.views import BuyerWithToken
+from taggant.service.core import journal
+from taggant.service.selling import buyers, copies
+from taggant.service.selling.views import BuyerWithToken
 
 from .. import forms
 from ..forms import Offset, attachment, bytes_of

@@ -5,11 +5,12 @@ from fastapi.responses import HTMLResponse
 
 from taggant import limits
 from taggant.inputs.tables import as_csv
-from taggant.service import cases, exports, models, pictures
+from taggant.service.investigating import cases, exports, pictures
+from taggant.service.selling import models
 
 from ..forms import (
     REPORT_HEADERS,
-    Attempt,
+    AttemptNumber,
     Evidence,
     Offset,
     attachment,
@@ -58,7 +59,9 @@ async def add_evidence(site: TheSite, actor: Caller, case_id: str, form: Evidenc
 
 
 @seller.get("/cases/{case_id}")
-def show_case(request: Request, site: TheSite, case_id: str, attempt: Attempt = None, offset: Offset = 0) -> Response:
+def show_case(
+    request: Request, site: TheSite, case_id: str, attempt: AttemptNumber = None, offset: Offset = 0
+) -> Response:
     case = cases.get_case(site, case_id, attempt, 0, RANKING_ROWS)
     rows = cases.get_case(site, case_id, case.attempt, offset, RANKING_ROWS).ranking if offset else case.ranking
     ranking = {"items": rows, "total": case.candidates, "offset": offset, "limit": RANKING_ROWS}
@@ -80,23 +83,25 @@ async def picture(
 
 
 @seller.get("/cases/{case_id}/ranking.csv")
-def ranking_sheet(site: TheSite, case_id: str, attempt: Attempt = None) -> Response:
+def ranking_sheet(site: TheSite, case_id: str, attempt: AttemptNumber = None) -> Response:
     rows = cases.get_case(site, case_id, attempt, limit=None).ranking
     return attachment(as_csv(row.model_dump() for row in rows), f"case-{case_id}.csv", "text/csv")
 
 
 @seller.get("/cases/{case_id}/report")
-def report(site: TheSite, case_id: str, attempt: Attempt = None, buyer: str | None = None) -> Response:
+def report(site: TheSite, case_id: str, attempt: AttemptNumber = None, buyer: str | None = None) -> Response:
     return HTMLResponse(exports.case_report(site, case_id, attempt, buyer), headers=REPORT_HEADERS)
 
 
 @seller.post("/cases/{case_id}/bundle")
-def bundle(site: TheSite, actor: Caller, case_id: str, attempt: Attempt = None, buyer: str | None = None) -> Response:
+def bundle(
+    site: TheSite, actor: Caller, case_id: str, attempt: AttemptNumber = None, buyer: str | None = None
+) -> Response:
     return bundle_file(site, actor, case_id, attempt, buyer)
 
 
 @admin.post("/cases/{case_id}/arbiter-bundle")
 def arbiter_bundle(
-    site: TheSite, actor: Caller, case_id: str, attempt: Attempt = None, buyer: str | None = None
+    site: TheSite, actor: Caller, case_id: str, attempt: AttemptNumber = None, buyer: str | None = None
 ) -> Response:
     return bundle_file(site, actor, case_id, attempt, buyer, for_arbiter=True)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from taggant.service.views import CaseView, RankingRow
+from taggant.service.investigating.views import CaseView, RankingRow
 
 # Beyond this many zeros a bar only says "far past the threshold".
 LONGEST = 30

@@ -3,7 +3,8 @@ from typing import Annotated
 from fastapi import File, Form, Request, Response
 
 from taggant import limits
-from taggant.service import copies, models
+from taggant.offers import OFFERS
+from taggant.service.selling import copies, models
 
 from ..forms import ModelForm, Offset, with_tensors
 from ..guard import ADMIN, SELLER, Caller, TheSite
@@ -20,7 +21,7 @@ def list_models(request: Request, site: TheSite, offset: Offset = 0) -> Response
 
 @admin.get("/new-model")
 def new_model(request: Request) -> Response:
-    return page(request, "new_model")
+    return page(request, "new_model", offers=OFFERS.values())
 
 
 @admin.post("/models")

@@ -11,8 +11,8 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from taggant import limits
 from taggant.errors import Forbidden
 from taggant.figures import shown
-from taggant.service import access
-from taggant.service.views import Actor, Role
+from taggant.service.core import access
+from taggant.service.core.views import Actor, Role
 
 from ..guard import GuardedRoute, guard
 

@@ -4,8 +4,8 @@ from typing import Annotated
 from fastapi import Form, Request, Response
 
 from taggant import limits
-from taggant.service import access, journal
-from taggant.service.views import SellerRole
+from taggant.service.core import access, journal
+from taggant.service.core.views import SellerRole
 
 from ..forms import Offset
 from ..guard import ADMIN, SELLER, Caller, TheSite

@@ -2,7 +2,7 @@ from typing import Annotated
 
 from fastapi import Form, Request, Response
 
-from taggant.service import access
+from taggant.service.core import access
 
 from ..guard import ANY_ROLE, Caller, TheSite
 from .pages import COOKIE, PREFIX, console_router, go_to, page
@@ -18,7 +18,7 @@ def sign_in_page(request: Request) -> Response:
 
 @public.post("/sign-in")
 def sign_in(request: Request, site: TheSite, token: Annotated[str, Form()]) -> Response:
-    request.app.state.doorman.admit(request, token.strip())
+    request.app.state.sign_in_limiter.admit(request, token.strip())
     response, is_https = go_to("/"), request.headers.get("origin", "").startswith("https:")
     response.set_cookie(
         COOKIE,

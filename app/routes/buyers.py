@@ -2,9 +2,10 @@ from typing import Annotated
 
 from fastapi import Body
 
-from taggant.service import buyers
-from taggant.service.lookup import PAGE
-from taggant.service.views import BuyerView, BuyerWithToken, Page
+from taggant.service.core.lookup import PAGE
+from taggant.service.core.views import Page
+from taggant.service.selling import buyers
+from taggant.service.selling.views import BuyerView, BuyerWithToken
 
 from ..forms import Limit, Offset
 from ..guard import ADMIN, SELLER, Caller, TheSite

@@ -4,12 +4,13 @@ from fastapi import Response
 from fastapi.responses import HTMLResponse
 
 from taggant import limits
-from taggant.service import cases, exports
-from taggant.service.lookup import PAGE
-from taggant.service.site import Site
-from taggant.service.views import Actor, CaseSummary, CaseView, Order, Page
+from taggant.service.core.lookup import PAGE
+from taggant.service.core.site import Site
+from taggant.service.core.views import Actor, Page
+from taggant.service.investigating import cases, exports
+from taggant.service.investigating.views import CaseSummary, CaseView, Order
 
-from ..forms import REPORT_HEADERS, Attempt, Evidence, EvidenceForm, Limit, Offset, bundle_file, with_tensors
+from ..forms import REPORT_HEADERS, AttemptNumber, Evidence, EvidenceForm, Limit, Offset, bundle_file, with_tensors
 from ..guard import ADMIN, SELLER, Caller, TheSite
 from .routing import api_router, file_of_type
 
@@ -63,7 +64,7 @@ def list_cases(site: TheSite, offset: Offset = 0, limit: Limit = PAGE) -> Page[C
 def get_case(
     site: TheSite,
     case_id: str,
-    attempt: Attempt = None,
+    attempt: AttemptNumber = None,
     offset: Offset = 0,
     limit: Limit = PAGE,
     order: Order = "score",
@@ -72,13 +73,13 @@ def get_case(
 
 
 @seller.get("/traces/{case_id}/report", response_class=HTMLResponse)
-def report(site: TheSite, case_id: str, attempt: Attempt = None, buyer_id: str | None = None) -> Response:
+def report(site: TheSite, case_id: str, attempt: AttemptNumber = None, buyer_id: str | None = None) -> Response:
     return HTMLResponse(exports.case_report(site, case_id, attempt, buyer_id), headers=REPORT_HEADERS)
 
 
 @seller.post("/traces/{case_id}/bundle", response_class=Response, responses=file_of_type("application/zip"))
 def bundle(
-    site: TheSite, actor: Caller, case_id: str, attempt: Attempt = None, buyer_id: str | None = None
+    site: TheSite, actor: Caller, case_id: str, attempt: AttemptNumber = None, buyer_id: str | None = None
 ) -> Response:
     """Safe to hand to the accused."""
     return bundle_file(site, actor, case_id, attempt, buyer_id)
@@ -86,7 +87,7 @@ def bundle(
 
 @admin.post("/traces/{case_id}/arbiter-bundle", response_class=Response, responses=file_of_type("application/zip"))
 def arbiter_bundle(
-    site: TheSite, actor: Caller, case_id: str, attempt: Attempt = None, buyer_id: str | None = None
+    site: TheSite, actor: Caller, case_id: str, attempt: AttemptNumber = None, buyer_id: str | None = None
 ) -> Response:
     """Holds the unmarked classifier and the named buyer's secret."""
     return bundle_file(site, actor, case_id, attempt, buyer_id, for_arbiter=True)

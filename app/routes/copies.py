@@ -2,9 +2,10 @@ from typing import Annotated
 
 from fastapi import Body, Request, Response
 
-from taggant.service import copies
-from taggant.service.lookup import PAGE
-from taggant.service.views import CopyView, Page
+from taggant.service.core.lookup import PAGE
+from taggant.service.core.views import Page
+from taggant.service.selling import copies
+from taggant.service.selling.views import CopyView
 
 from .. import forms
 from ..forms import Limit, Offset

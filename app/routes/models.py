@@ -3,9 +3,10 @@ from typing import Annotated
 from fastapi import File
 
 from taggant import limits
-from taggant.service import models
-from taggant.service.lookup import PAGE
-from taggant.service.views import ModelView, Page
+from taggant.service.core.lookup import PAGE
+from taggant.service.core.views import Page
+from taggant.service.selling import models
+from taggant.service.selling.views import ModelView
 
 from ..forms import Limit, ModelForm, Offset, with_tensors
 from ..guard import ADMIN, SELLER, Caller, TheSite

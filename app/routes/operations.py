@@ -1,9 +1,9 @@
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse, RedirectResponse
 
-from taggant.service import journal
-from taggant.service.lookup import PAGE
-from taggant.service.views import JournalView, Page
+from taggant.service.core import journal
+from taggant.service.core.lookup import PAGE
+from taggant.service.core.views import JournalView, Page
 
 from ..forms import Limit, Offset
 from ..guard import ANY_ROLE, SELLER, TheSite, guard

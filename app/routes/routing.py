@@ -4,7 +4,7 @@ from fastapi import APIRouter, Depends
 from fastapi.security import HTTPBearer
 
 from taggant import limits
-from taggant.service.views import Role
+from taggant.service.core.views import Role
 
 from ..guard import guard
 

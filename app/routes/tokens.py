@@ -3,9 +3,9 @@ from typing import Annotated
 from fastapi import Body
 
 from taggant import limits
-from taggant.service import access
-from taggant.service.lookup import PAGE
-from taggant.service.views import NewToken, Page, SellerRole, TokenView
+from taggant.service.core import access
+from taggant.service.core.lookup import PAGE
+from taggant.service.core.views import NewToken, Page, SellerRole, TokenView
 
 from ..forms import Limit, Offset
 from ..guard import ADMIN, Caller, TheSite

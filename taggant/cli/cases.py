@@ -11,10 +11,10 @@ from .common import Limit, ModelName, Offset, open_site, operator, show
 from .output import AsJson, print_json, print_table
 
 if TYPE_CHECKING:
-    from taggant.service.views import CaseView
+    from taggant.service.investigating.views import CaseView
 
 app = Typer(name="cases", help="Read and export cases.")
-Attempt = Annotated[int | None, Option(min=1, help="Which tracing of the case.", show_default="the latest")]
+AttemptNumber = Annotated[int | None, Option(min=1, help="Which attempt at the case.", show_default="the latest")]
 Rows = Annotated[int | None, Option("--limit", min=1, help="Rows of the ranking.", show_default="10, or 100 as JSON")]
 Order = Annotated[Literal["score", "dol"], Option(help="dol is the paper's plain order.")]
 Accused = Annotated[str | None, Option(help="Which named buyer it is about.", show_default="the first")]
@@ -35,7 +35,7 @@ def trace(
     as_json: AsJson = False,
 ) -> None:
     """Find the copy that suspect images were made on."""
-    from taggant.service.evidence import Upload, in_step, submit
+    from taggant.service.investigating.evidence import Upload, pair_with_labels, submit
 
     def read(paths: list[Path]) -> list[Upload]:
         uploads = []
@@ -44,7 +44,7 @@ def trace(
                 uploads.append(Upload(path.name, file.read(limits.IMAGE_BYTES + 1)))
         return uploads
 
-    submitted = in_step(read(images), true_label, attacked_label or [], read(original or []))
+    submitted = pair_with_labels(read(images), true_label, attacked_label or [], read(original or []))
     case_id, attempt = submit(
         open_site(),
         operator(),
@@ -61,7 +61,7 @@ def trace(
 @app.command("list")
 def list_cases(offset: Offset = 0, limit: Limit = 100, as_json: AsJson = False) -> None:
     """List cases, newest first."""
-    from taggant.service import cases
+    from taggant.service.investigating import cases
 
     show(
         cases.list_cases(open_site(), offset, limit),
@@ -72,10 +72,10 @@ def list_cases(offset: Offset = 0, limit: Limit = 100, as_json: AsJson = False) 
 
 @app.command("show")
 def show_case(
-    case_id: str, attempt: Attempt = None, order: Order = "score", rows: Rows = None, as_json: AsJson = False
+    case_id: str, attempt: AttemptNumber = None, order: Order = "score", rows: Rows = None, as_json: AsJson = False
 ) -> None:
     """Show a case's verdict and ranking."""
-    from taggant.service import cases
+    from taggant.service.investigating import cases
 
     case = cases.get_case(open_site(), case_id, attempt, 0, rows or (100 if as_json else 10), order)
     if case.status == "failed":
@@ -87,9 +87,9 @@ def show_case(
 
 
 @app.command()
-def report(case_id: str, output: Output, attempt: Attempt = None, buyer: Accused = None) -> None:
+def report(case_id: str, output: Output, attempt: AttemptNumber = None, buyer: Accused = None) -> None:
     """Write a printable HTML report."""
-    from taggant.service import exports
+    from taggant.service.investigating import exports
 
     write_new(output, exports.case_report(open_site(), case_id, attempt, buyer).encode())
 
@@ -98,12 +98,12 @@ def report(case_id: str, output: Output, attempt: Attempt = None, buyer: Accused
 def bundle(
     case_id: str,
     output: Output,
-    attempt: Attempt = None,
+    attempt: AttemptNumber = None,
     buyer: Accused = None,
     arbiter: Annotated[bool, Option(help="Add the unmarked classifier and the buyer's secret.")] = False,
 ) -> None:
     """Write a signed bundle, which `taggant verify` checks."""
-    from taggant.service import exports
+    from taggant.service.investigating import exports
 
     write_new(output, exports.case_bundle(open_site(), operator(), case_id, attempt, buyer, arbiter))
 

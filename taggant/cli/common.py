@@ -11,8 +11,8 @@ from typer import Argument, Option
 from .output import print_json, print_table
 
 if TYPE_CHECKING:
-    from taggant.service.site import Site
-    from taggant.service.views import Actor
+    from taggant.service.core.site import Site
+    from taggant.service.core.views import Actor
 
 ModelName = Annotated[str, Argument(metavar="MODEL", help="A name or an id.")]
 BuyerName = Annotated[str, Argument(metavar="BUYER", help="A name or an id.")]
@@ -21,14 +21,14 @@ Limit = Annotated[int, Option(min=1, max=10**9, help="Rows to show.")]
 
 
 def open_site() -> "Site":
-    from taggant.service.site import Site
+    from taggant.service.core.site import Site
 
     return Site()
 
 
 def operator() -> "Actor":
     """Whoever can run commands has the database, and so is an admin."""
-    from taggant.service.views import Actor
+    from taggant.service.core.views import Actor
 
     user = f"user {os.getuid()}"
     with suppress(KeyError, OSError):

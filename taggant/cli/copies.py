@@ -21,7 +21,8 @@ def issue(
     as_json: AsJson = False,
 ) -> None:
     """Give each buyer its copy of a model."""
-    from taggant.service import copies, waiting
+    from taggant.service.running import waiting
+    from taggant.service.selling import copies
 
     site, actor = open_site(), operator()
     ordered = copies.order_copies(site, actor, model, buyers)
@@ -29,7 +30,7 @@ def issue(
         with showing_progress() as stages:
             progress = stages("Building copies")
             for number, copy in enumerate(unfinished):
-                waiting.see_through(site, copy.id, part_of(progress, number, len(unfinished)))
+                waiting.wait_for_job(site, copy.id, part_of(progress, number, len(unfinished)))
         ordered = [copies.get_copy(site, actor, copy.id) for copy in ordered]
     show(ordered, as_json, COLUMNS)
     if failed := next((copy for copy in ordered if copy.status == "failed"), None):
@@ -45,7 +46,7 @@ def list_copies(
     as_json: AsJson = False,
 ) -> None:
     """List copies, newest first."""
-    from taggant.service import copies
+    from taggant.service.selling import copies
 
     show(copies.list_copies(open_site(), operator(), offset, limit, model, buyer), as_json, COLUMNS)
 
@@ -54,7 +55,7 @@ def list_copies(
 def export(model: ModelName, buyer: BuyerName, output: Annotated[Path, Option(help="The file to write.")]) -> None:
     """Save a buyer's copy, with its manifest beside it. This counts as that buyer's download."""
     from taggant.errors import NotFound
-    from taggant.service import copies
+    from taggant.service.selling import copies
 
     site, actor = open_site(), operator()
     found = copies.list_copies(site, actor, model=model, buyer=buyer).items

@@ -2,11 +2,12 @@ from typing import Annotated
 
 from typer import Option
 
+from taggant.offers import DEFAULT_OFFER
 from taggant.options import RecipeName
 
 
 def demo(
-    recipe: RecipeName = "keyed",
+    recipe: RecipeName = DEFAULT_OFFER.name,
     buyers: Annotated[int, Option(min=2, max=100)] = 5,
 ) -> None:
     """Train a classifier, sell it, attack one copy and trace the attack, all in a temporary folder."""

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from taggant.errors import InvalidInput, blaming_input
+from taggant.offers import DEFAULT_OFFER, OFFERS
 from taggant.options import Preprocessing, RecipeName, preprocessing_from_text
 
 Samples = Annotated[
@@ -19,8 +20,9 @@ Size = Annotated[str | None, Option(help="The input size, as 224 or 32x48, if no
 Mean = Annotated[str | None, Option(help="Subtracted from pixels in [0, 1], as 0.485,0.456,0.406.")]
 Std = Annotated[str | None, Option(help="Pixels are then divided by this.")]
 Classes = Annotated[str | None, Option(help="Class names in order: between commas, or a file with one a line.")]
-Recipe = Annotated[RecipeName | None, Option(help="How copies are marked.", show_default="keyed")]
-Alpha = Annotated[float | None, Option(help="The tracer's weight.", show_default="0.3, or 0.15 under paper")]
+Recipe = Annotated[RecipeName | None, Option(help="How copies are marked.", show_default=DEFAULT_OFFER.name)]
+_ALPHAS = ", ".join(f"{offer.default_alpha} under {name}" for name, offer in OFFERS.items())
+Alpha = Annotated[float | None, Option(help="The tracer's weight.", show_default=_ALPHAS)]
 AccuracyBudget = Annotated[float | None, Option(help="Points the average copy may lose.", show_default="0.3")]
 
 

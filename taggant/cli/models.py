@@ -37,7 +37,8 @@ def add(
     marking = validated(Marking, {"recipe": recipe, "alpha": alpha, "accuracy_budget": accuracy_budget})
     policy, given = validated(Policy, {"level": level}), model.preprocessing(size, mean, std, classes)
     data, site = model.model_bytes(file, weights), open_site()
-    from taggant.service import models, registration, waiting
+    from taggant.service.running import waiting
+    from taggant.service.selling import models, registration
 
     with showing_progress() as stages:
         checking = stages("Checking the classifier")
@@ -54,7 +55,7 @@ def add(
             may_run_programs=True,
         )
         checking(1)
-        waiting.see_through(site, added.id, stages("Fitting the recipe"))
+        waiting.wait_for_job(site, added.id, stages("Fitting the recipe"))
     added = models.get_model(site, added.id)
     if added.error:
         raise InvalidInput(f"the recipe could not be fitted: {added.error}")
@@ -66,7 +67,7 @@ def add(
 @app.command("list")
 def list_models(offset: Offset = 0, limit: Limit = 100, as_json: AsJson = False) -> None:
     """List the registered models."""
-    from taggant.service import models
+    from taggant.service.selling import models
 
     show(models.list_models(open_site(), offset, limit), as_json, COLUMNS)
 
@@ -74,6 +75,6 @@ def list_models(offset: Offset = 0, limit: Limit = 100, as_json: AsJson = False)
 @app.command("show")
 def show_model(name: ModelName, as_json: AsJson = False) -> None:
     """Show one model."""
-    from taggant.service import models
+    from taggant.service.selling import models
 
     show(models.get_model(open_site(), name), as_json, (*COLUMNS, "alpha", "level", "error"))

@@ -18,7 +18,7 @@ def serve(
     port: Annotated[int, Option(min=1, max=65535)] = 8000,
 ) -> None:
     """Serve the API and the console. Without a broker this also runs a worker."""
-    from taggant.service.access import first_admin_token
+    from taggant.service.core.access import first_admin_token
 
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -46,13 +46,13 @@ def migrate() -> None:
 
 def backup(folder: Path) -> None:
     """Copy everything into a new folder. The service may be running."""
-    from taggant.service.backup import back_up
+    from taggant.service.running.backup import back_up
 
     back_up(open_site(), folder)
 
 
 def restore(folder: Path) -> None:
     """Fill an empty deployment from a backup. The service may be running."""
-    from taggant.service.backup import restore
+    from taggant.service.running.backup import restore
 
     restore(open_site(), folder)

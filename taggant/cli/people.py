@@ -25,7 +25,7 @@ def add_buyers(
     as_json: AsJson = False,
 ) -> None:
     """Add buyers, and show their tokens this once."""
-    from taggant.service.buyers import add_buyers, names_in_csv
+    from taggant.service.selling.buyers import add_buyers, names_in_csv
 
     wanted = (names or []) + (names_in_csv(csv.read_bytes(), csv.name) if csv else [])
     if not wanted:
@@ -37,7 +37,7 @@ def add_buyers(
 @buyers.command("list")
 def list_buyers(search: str = "", offset: Offset = 0, limit: Limit = 100, as_json: AsJson = False) -> None:
     """List buyers."""
-    from taggant.service.buyers import list_buyers
+    from taggant.service.selling.buyers import list_buyers
 
     show(list_buyers(open_site(), offset, limit, search), as_json, BUYER_COLUMNS)
 
@@ -45,7 +45,7 @@ def list_buyers(search: str = "", offset: Offset = 0, limit: Limit = 100, as_jso
 @buyers.command()
 def suspend(buyer: BuyerName, as_json: AsJson = False) -> None:
     """Stop a buyer's downloads. Its copies are still traced."""
-    from taggant.service.buyers import set_suspended
+    from taggant.service.selling.buyers import set_suspended
 
     show(set_suspended(open_site(), operator(), buyer, True), as_json, BUYER_COLUMNS)
 
@@ -53,7 +53,7 @@ def suspend(buyer: BuyerName, as_json: AsJson = False) -> None:
 @buyers.command()
 def reinstate(buyer: BuyerName, as_json: AsJson = False) -> None:
     """Let a suspended buyer download again."""
-    from taggant.service.buyers import set_suspended
+    from taggant.service.selling.buyers import set_suspended
 
     show(set_suspended(open_site(), operator(), buyer, False), as_json, BUYER_COLUMNS)
 
@@ -61,7 +61,7 @@ def reinstate(buyer: BuyerName, as_json: AsJson = False) -> None:
 @buyers.command()
 def replace_token(buyer: BuyerName, as_json: AsJson = False) -> None:
     """Give a buyer a new token. The old one stops working."""
-    from taggant.service.buyers import replace_token
+    from taggant.service.selling.buyers import replace_token
 
     show(replace_token(open_site(), operator(), buyer), as_json, SECRET_COLUMNS)
 
@@ -74,7 +74,7 @@ def add_token(
     as_json: AsJson = False,
 ) -> None:
     """Make a named token, and show it this once."""
-    from taggant.service.access import add_token
+    from taggant.service.core.access import add_token
 
     show(add_token(open_site(), operator(), name, role, days), as_json, SECRET_COLUMNS)
 
@@ -82,7 +82,7 @@ def add_token(
 @tokens.command("list")
 def list_tokens(offset: Offset = 0, limit: Limit = 100, as_json: AsJson = False) -> None:
     """List the seller's tokens."""
-    from taggant.service.access import list_tokens
+    from taggant.service.core.access import list_tokens
 
     show(list_tokens(open_site(), offset, limit), as_json, TOKEN_COLUMNS)
 
@@ -90,6 +90,6 @@ def list_tokens(offset: Offset = 0, limit: Limit = 100, as_json: AsJson = False)
 @tokens.command()
 def revoke(token_id: str, as_json: AsJson = False) -> None:
     """Stop a token, and its console sessions."""
-    from taggant.service.access import revoke_token
+    from taggant.service.core.access import revoke_token
 
     show(revoke_token(open_site(), operator(), token_id), as_json, TOKEN_COLUMNS)

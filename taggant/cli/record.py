@@ -18,7 +18,7 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Check a case bundle offline. The exit status is 1 if anything differs."""
-    from taggant.record.bundle import verify_bundle
+    from taggant.record.verification import verify_bundle
 
     result = verify_bundle(bundle, public_key.read_bytes(), manifest.read_bytes() if manifest else None)
     _conclude(result.checked, result.differences, as_json)
@@ -26,7 +26,7 @@ def verify(
 
 def public_key() -> None:
     """Print the key that checks this seller's manifests and bundles."""
-    from taggant.service.journal import public_key
+    from taggant.service.core.journal import public_key
 
     print(public_key(open_site()), end="")
 
@@ -34,7 +34,7 @@ def public_key() -> None:
 @journal.command("list")
 def list_entries(offset: Offset = 0, limit: Limit = 100, as_json: AsJson = False) -> None:
     """List entries, newest first."""
-    from taggant.service.journal import list_entries
+    from taggant.service.core.journal import list_entries
 
     show(list_entries(open_site(), offset, limit), as_json, ("number", "content"))
 
@@ -45,7 +45,7 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Check that no entry has been changed or cut off. The exit status is 1 if one has."""
-    from taggant.service.journal import journal_faults
+    from taggant.service.core.journal import journal_faults
 
     faults = journal_faults(open_site(), [path.read_bytes() for path in manifest or ()])
     _conclude([] if faults else ["the journal is unbroken, and holds every manifest's head"], faults, as_json)

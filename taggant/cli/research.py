@@ -6,8 +6,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from taggant.errors import InvalidInput
-from taggant.evaluation.plan import Preset, make_plan
+from taggant.evaluation.experiments import Preset, choose_experiments
 from taggant.files import write_whole
+from taggant.offers import OFFERS
 from taggant.options import QUICK_TRAINING, Architecture, Marking, Training, validated
 
 from . import model_options as model
@@ -83,14 +84,14 @@ def evaluate(
 ) -> None:
     """Make copies of a classifier, attack them as a buyer would, and measure how well they are traced."""
     marking = validated(Marking, {"recipe": recipe, "alpha": alpha, "accuracy_budget": accuracy_budget})
-    plan = make_plan(
+    experiments = choose_experiments(
         preset,
-        marking.recipe,
+        OFFERS[marking.recipe],
         examples=examples,
         side_examples=side_examples,
         attacks=attack,
         budgets=dict(pair.partition("=")[::2] for pair in budget or ()),
-        experiments=experiment,
+        names=experiment,
         buyers=buyers,
         pooled_buyers=pooled_buyers,
         copies=copies,
@@ -98,8 +99,8 @@ def evaluate(
     )
     given = model.preprocessing(size, mean, std, classes)
     from taggant.evaluation import report
-    from taggant.evaluation.run import run_evaluation
-    from taggant.evaluation.study import start_study
+    from taggant.evaluation.stages import run_evaluation
+    from taggant.evaluation.workspace import prepare_workspace
     from taggant.inputs.classifiers import inspect, open_network
 
     with showing_progress() as stages:
@@ -107,10 +108,10 @@ def evaluate(
         network = open_network(architecture, model.model_bytes(file, weights), trusted=True)
         seller = inspect(network, samples, given, EVALUATED_SAMPLES)
         unseen = inspect(network, held_out, given, EVALUATED_SAMPLES) if held_out else None
-        start_study(output, seller, unseen, marking, seed)
+        prepare_workspace(output, seller, unseen, marking, seed)
         progress(1)
-        results = run_evaluation(output, plan, stages, processes)
-    report.write_reports(output, plan, results)
+        results = run_evaluation(output, experiments, stages, processes)
+    report.write_reports(output, experiments, results)
     if as_json:
         print(report.as_json(results))
     else:

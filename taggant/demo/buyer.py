@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from taggant.evaluation.attacks import attack
+from taggant.evaluation.experiments import AttackName
 from taggant.evaluation.forms import as_png, push
-from taggant.evaluation.plan import AttackName
 from taggant.inputs.images import png_of
 from taggant.tracing import torchscript
 from taggant.tracing.copies import predict

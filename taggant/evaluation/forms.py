@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from taggant.inputs.images import to_bytes
-from taggant.tracing.copies import Model
+from taggant.tracing.copies import Predictor
 
 FARTHEST_PUSH = 4.0
 PUSHES = torch.logspace(0, 1, 25, base=FARTHEST_PUSH).tolist()
@@ -41,7 +41,7 @@ FORMS: dict[str, tuple[Codec, bool]] = {
 }
 
 
-def push(model: Model, originals: Tensor, examples: Tensor, labels: Tensor, codec: Codec) -> tuple[Tensor, Tensor]:
+def push(model: Predictor, originals: Tensor, examples: Tensor, labels: Tensor, codec: Codec) -> tuple[Tensor, Tensor]:
     """Stretch each perturbation just until its decoded file fools the model. Gives images, and which did."""
     results = codec(examples)
     short, enough = torch.ones(len(labels)), torch.full((len(labels),), torch.inf)

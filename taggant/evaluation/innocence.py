@@ -15,10 +15,10 @@ from taggant.tracing.keyed.probe import distinct
 from taggant.tracing.keyed.significance import weigh
 from taggant.tracing.verdict import case_p_values
 
-from .cases import exhibits_in, load_group
+from .experiments import GROUP, Experiments
 from .forms import as_png, push
-from .plan import GROUP, Plan
-from .study import Study, Tensors
+from .trials import exhibits_in, load_group
+from .workspace import Tensors, Workspace
 
 BUYERS = 100
 # Each draw of evidence is tried on this many line-ups of other keys.
@@ -40,23 +40,23 @@ class Tally:
     victim_p: float | None
 
 
-def kinds_in(plan: Plan) -> list[str]:
-    targets = {scenario.target for scenario in plan.scenarios() if scenario.alpha is None}
+def kinds_in(experiments: Experiments) -> list[str]:
+    targets = {scenario.target for scenario in experiments.scenarios() if scenario.alpha is None}
     needs = {"attacks on the unmarked classifier": "bare"} | dict.fromkeys(list(KINDS)[-2:], "copy")
     return [kind for kind in KINDS if kind not in needs or needs[kind] in targets]
 
 
-def draws_in(plan: Plan) -> range:
-    return range(-(-plan.innocent_cases // CASES_A_DRAW))
+def draws_in(experiments: Experiments) -> range:
+    return range(-(-experiments.innocent_cases // CASES_A_DRAW))
 
 
-def try_innocents(study: Study, plan: Plan, kind: str, draws: range) -> list[Tally]:
+def try_innocents(workspace: Workspace, experiments: Experiments, kind: str, draws: range) -> list[Tally]:
     """Counts every p-value under the level, even where the service would say `not_adversarial` instead."""
-    recipe, tallies = study.recipe, []
+    recipe, tallies = workspace.recipe, []
     assert isinstance(recipe, KeyedRecipe)
-    strangers = study.strangers(BUYERS * CASES_A_DRAW)["key"]
+    strangers = workspace.strangers(BUYERS * CASES_A_DRAW)["key"]
     for draw in draws:
-        exhibits, victim = KINDS[kind](study, plan, draw, study.random(kind, draw))
+        exhibits, victim = KINDS[kind](workspace, experiments, draw, workspace.random(kind, draw))
         probes = recipe.probe(exhibits)
         for pooled, chosen in ((False, probes[:1]), (True, [probes[index] for index in distinct(probes)])):
             if not chosen:
@@ -72,59 +72,63 @@ def try_innocents(study: Study, plan: Plan, kind: str, draws: range) -> list[Tal
     return tallies
 
 
-def _held_out(study: Study, indices: list[int]) -> list[Exhibit]:
-    return [Exhibit(as_pixels(study.images[index]), int(study.labels[index])) for index in indices]
+def _held_out(workspace: Workspace, indices: list[int]) -> list[Exhibit]:
+    return [Exhibit(as_pixels(workspace.images[index]), int(workspace.labels[index])) for index in indices]
 
 
-def _natural(study: Study, plan: Plan, draw: int, random: np.random.Generator, right: bool) -> Draw:
-    pool = ((study.bare_scores.argmax(1) == study.labels) == right).nonzero().flatten()
-    return _held_out(study, random.permutation(pool.tolist())[:GROUP].tolist()), None
+def _natural(
+    workspace: Workspace, experiments: Experiments, draw: int, random: np.random.Generator, right: bool
+) -> Draw:
+    pool = ((workspace.bare_scores.argmax(1) == workspace.labels) == right).nonzero().flatten()
+    return _held_out(workspace, random.permutation(pool.tolist())[:GROUP].tolist()), None
 
 
-def _noise(study: Study, plan: Plan, draw: int, random: np.random.Generator) -> Draw:
-    images = as_png(torch.from_numpy(random.random((GROUP, *study.images.shape[1:]), np.float32)))
-    return [Exhibit(image, int(random.integers(len(study.spec.class_names)))) for image in images], None
+def _noise(workspace: Workspace, experiments: Experiments, draw: int, random: np.random.Generator) -> Draw:
+    images = as_png(torch.from_numpy(random.random((GROUP, *workspace.images.shape[1:]), np.float32)))
+    return [Exhibit(image, int(random.integers(len(workspace.spec.class_names)))) for image in images], None
 
 
 @cache
-def _mistakes(study: Study, line_up: int) -> tuple[list[Secret], torch.Tensor, torch.Tensor]:
+def _mistakes(workspace: Workspace, line_up: int) -> tuple[list[Secret], torch.Tensor, torch.Tensor]:
     """A hundred buyers, doubtful images that the unmarked classifier gets right, and who gets which wrong."""
-    margins = fooled_by(study.bare_scores, study.labels)
+    margins = fooled_by(workspace.bare_scores, workspace.labels)
     doubtful = margins.where(margins < 0, -torch.inf).topk(min(DOUBTFUL_IMAGES, int((margins < 0).sum()))).indices
-    random = study.random("mistaken buyers", line_up)
-    buyers = [study.recipe.draw_secret(study.fit_images, random) for _ in range(BUYERS)]
-    answers = torch.stack([study.recipe.run(study.images[doubtful], buyer).argmax(1) for buyer in buyers])
-    return buyers, doubtful, answers != study.labels[doubtful]
+    random = workspace.random("mistaken buyers", line_up)
+    buyers = [workspace.recipe.draw_secret(workspace.fit_images, random) for _ in range(BUYERS)]
+    answers = torch.stack([workspace.recipe.run(workspace.images[doubtful], buyer).argmax(1) for buyer in buyers])
+    return buyers, doubtful, answers != workspace.labels[doubtful]
 
 
-def _one_copys_mistakes(study: Study, plan: Plan, draw: int, random: np.random.Generator) -> Draw:
+def _one_copys_mistakes(workspace: Workspace, experiments: Experiments, draw: int, random: np.random.Generator) -> Draw:
     """Its rarest mistakes first, so those that no other copy makes lead."""
-    buyers, doubtful, wrong = _mistakes(study, draw // BUYERS)
+    buyers, doubtful, wrong = _mistakes(workspace, draw // BUYERS)
     own = wrong[draw % BUYERS]
     rarest = doubtful[own][wrong.sum(0)[own].argsort(stable=True)]
-    return _held_out(study, rarest[:GROUP].tolist()), buyers[draw % BUYERS]
+    return _held_out(workspace, rarest[:GROUP].tolist()), buyers[draw % BUYERS]
 
 
-def _some_examples(study: Study, plan: Plan, target: str, random: np.random.Generator) -> Tensors:
+def _some_examples(workspace: Workspace, experiments: Experiments, target: str, random: np.random.Generator) -> Tensors:
     """One group, so that pooled images share a source and an attack, and are as alike as they can be."""
-    scenarios = [s for s in plan.scenarios() if s.target == target and s.alpha is None and not s.untrained]
+    scenarios = [s for s in experiments.scenarios() if s.target == target and s.alpha is None and not s.untrained]
     scenario = scenarios[random.integers(len(scenarios))]
-    kept = load_group(study, plan, scenario, int(random.choice(scenario.groups)))
+    kept = load_group(workspace, experiments, scenario, int(random.choice(scenario.groups)))
     order = torch.from_numpy(random.permutation(len(kept["labels"])))
     return {name: value[order] for name, value in kept.items() if len(value) == len(order)}
 
 
-def _attacks(study: Study, plan: Plan, draw: int, random: np.random.Generator, target: str) -> Draw:
-    return exhibits_in(_some_examples(study, plan, target, random), "saved"), None
+def _attacks(
+    workspace: Workspace, experiments: Experiments, draw: int, random: np.random.Generator, target: str
+) -> Draw:
+    return exhibits_in(_some_examples(workspace, experiments, target, random), "saved"), None
 
 
-def _pushed_to_a_victim(study: Study, plan: Plan, draw: int, random: np.random.Generator) -> Draw:
+def _pushed_to_a_victim(workspace: Workspace, experiments: Experiments, draw: int, random: np.random.Generator) -> Draw:
     kept, victim = (
-        _some_examples(study, plan, "copy", random),
-        study.recipe.draw_secret(study.fit_images, random),
+        _some_examples(workspace, experiments, "copy", random),
+        workspace.recipe.draw_secret(workspace.fit_images, random),
     )
     kept["pushed"], kept["pushed.reached"] = push(
-        lambda pixels: study.recipe.run(pixels, victim),
+        lambda pixels: workspace.recipe.run(pixels, victim),
         as_pixels(kept["originals"]),
         kept["float"],
         kept["labels"],
@@ -134,7 +138,7 @@ def _pushed_to_a_victim(study: Study, plan: Plan, draw: int, random: np.random.G
 
 
 # Naming a victim only takes it out of the running, so the unnamed case bounds the named one.
-KINDS: dict[str, Callable[[Study, Plan, int, np.random.Generator], Draw]] = {
+KINDS: dict[str, Callable[[Workspace, Experiments, int, np.random.Generator], Draw]] = {
     "clean images": partial(_natural, right=True),
     "natural mistakes": partial(_natural, right=False),
     "one copy's rarest mistakes": _one_copys_mistakes,

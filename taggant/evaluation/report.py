@@ -15,16 +15,16 @@ from taggant.files import write_whole
 from taggant.inputs.images import data_url, png_of
 from taggant.tracing.copies import as_pixels
 
-from .cases import load_group
-from .plan import Plan
+from .experiments import Experiments
 from .results import Results
-from .study import Study
+from .trials import load_group
+from .workspace import Workspace
 
 GALLERY_EXAMPLES = 3
 MAGNIFICATION = 10
 
 
-def write_reports(folder: Path, plan: Plan, results: Results) -> None:
+def write_reports(folder: Path, experiments: Experiments, results: Results) -> None:
     write_whole(folder / "results.json", as_json(results).encode())
     plots = {}
     for name, figure in _plots(results):
@@ -36,7 +36,7 @@ def write_reports(folder: Path, plan: Plan, results: Results) -> None:
     page = templates.get_template("report.html").render(
         results=results,
         plots=plots,
-        gallery=list(_gallery(Study(folder), plan)),
+        gallery=list(_gallery(Workspace(folder), experiments)),
         shown=shown,
         times=MAGNIFICATION,
     )
@@ -76,15 +76,15 @@ def _plots(results: Results) -> Iterator[tuple[str, Figure]]:
         yield "tracing", figure
 
 
-def _gallery(study: Study, plan: Plan) -> Iterator[dict[str, Any]]:
-    for scenario in plan.scenarios():
+def _gallery(workspace: Workspace, experiments: Experiments) -> Iterator[dict[str, Any]]:
+    for scenario in experiments.scenarios():
         if scenario.is_side:
             continue
-        kept = load_group(study, plan, scenario, 0)
+        kept = load_group(workspace, experiments, scenario, 0)
         for index in kept["saved.reached"].nonzero().flatten()[:GALLERY_EXAMPLES]:
             original, saved = as_pixels(kept["originals"][index]), as_pixels(kept["saved"][index])
             yield {
-                "caption": f"{scenario.label}: {study.spec.class_names[kept['labels'][index]]}",
+                "caption": f"{scenario.label}: {workspace.spec.class_names[kept['labels'][index]]}",
                 "images": [
                     data_url(png_of(image)) for image in (original, saved, 0.5 + MAGNIFICATION * (saved - original))
                 ],

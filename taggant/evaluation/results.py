@@ -15,12 +15,12 @@ from scipy import stats
 from taggant.options import DEFAULT_LEVEL
 from taggant.tracing.copies import as_pixels
 
-from .cases import POOLED, Case, load_group
+from .experiments import EVASIONS, Experiments, Scenario
 from .fidelity import ALPHAS, SENSOR_NOISE, Fidelity
 from .forms import FORMS
 from .innocence import BUYERS, Tally
-from .plan import EVASIONS, Plan, Scenario
-from .study import Study, Tensors, joined
+from .trials import POOLED, Trial, load_group
+from .workspace import Tensors, Workspace, joined
 
 MONTE_CARLO_DRAWS = 10_000
 Item = TypeVar("Item")
@@ -66,40 +66,44 @@ class Results:
 
 
 def collect(
-    study: Study,
-    plan: Plan,
+    workspace: Workspace,
+    experiments: Experiments,
     fidelity: list[Fidelity],
-    cases: dict[Scenario, list[Case]],
+    trials: dict[Scenario, list[Trial]],
     tallies: list[Tally],
 ) -> Results:
-    kept = {s: joined([load_group(study, plan, s, group) for group in s.groups]) for s in plan.scenarios()}
+    kept = {
+        s: joined([load_group(workspace, experiments, s, group) for group in s.groups]) for s in experiments.scenarios()
+    }
     on_copies = {
-        s: [c for c in found if c.dols and c.buyers == max(plan.buyers)]
-        for s, found in cases.items()
+        s: [c for c in found if c.dols and c.buyers == max(experiments.buyers)]
+        for s, found in trials.items()
         if s.target == "copy"
     }
     main = {scenario: found for scenario, found in on_copies.items() if found and not scenario.is_side}
     tables = {
-        "accuracy": _accuracy(study, fidelity),
-        "accuracy_by_alpha": _accuracy_by_alpha(study, fidelity),
+        "accuracy": _accuracy(workspace, fidelity),
+        "accuracy_by_alpha": _accuracy_by_alpha(workspace, fidelity),
         "attacks": _attacks({s: examples for s, examples in kept.items() if s.target not in EVASIONS}),
-        "tracing": _tracing({s: found for s, found in cases.items() if s.target not in EVASIONS}),
-        "buyers": _buyers(main, study.random("monte carlo")),
+        "tracing": _tracing({s: found for s, found in trials.items() if s.target not in EVASIONS}),
+        "buyers": _buyers(main, workspace.random("monte carlo")),
         "transfer": _transfer(main),
         "false_accusations": _false_accusations(tallies),
-        "evasion": _evasion({s: found for s, found in cases.items() if s.target in EVASIONS}, kept, max(plan.buyers)),
+        "evasion": _evasion(
+            {s: found for s, found in trials.items() if s.target in EVASIONS}, kept, max(experiments.buyers)
+        ),
     }
     hardware = (
         torch.cuda.get_device_name() if torch.cuda.is_available() else f"{os.cpu_count()} {platform.machine()} cores"
     )
     setup = {
-        "recipe": study.recipe.name,
-        "alpha": study.recipe.alpha,
-        "seed": study.seed,
-        "fitting samples": len(study.fit_labels),
-        "held-out samples": len(study.labels),
+        "recipe": workspace.recipe.offer.name,
+        "alpha": workspace.recipe.alpha,
+        "seed": workspace.seed,
+        "fitting samples": len(workspace.fit_labels),
+        "held-out samples": len(workspace.labels),
         "hardware": hardware,
-        "plan": plan.model_dump(),
+        "plan": experiments.model_dump(exclude={"names"}) | {"experiments": experiments.names},
     }
     dols = {
         scenario.label: {
@@ -118,9 +122,9 @@ def _grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> dict[Any
     return groups
 
 
-def _accuracy(study: Study, fidelity: Sequence[Fidelity]) -> Table:
+def _accuracy(workspace: Workspace, fidelity: Sequence[Fidelity]) -> Table:
     row = {
-        "unmarked": rate((study.bare_scores.argmax(1) == study.labels).tolist()),
+        "unmarked": rate((workspace.bare_scores.argmax(1) == workspace.labels).tolist()),
         "copies": len(fidelity),
         "mean cost": statistics.mean(each.cost for each in fidelity),
         "worst cost": max(each.cost for each in fidelity),
@@ -133,9 +137,9 @@ def _accuracy(study: Study, fidelity: Sequence[Fidelity]) -> Table:
     )
 
 
-def _accuracy_by_alpha(study: Study, fidelity: Sequence[Fidelity]) -> Table:
+def _accuracy_by_alpha(workspace: Workspace, fidelity: Sequence[Fidelity]) -> Table:
     costs = np.mean([each.cost_by_alpha for each in fidelity], 0).round(6).tolist()
-    bare = study.accuracy_of(study.bare_scores)
+    bare = workspace.accuracy_of(workspace.bare_scores)
     rows = [{"alpha": alpha, "accuracy": bare - cost, "cost": cost} for alpha, cost in zip(ALPHAS, costs, strict=True)]
     return Table("Accuracy against alpha", "The same copies with the tracer reweighted; the mean of all.", rows)
 
@@ -163,28 +167,28 @@ def _attacks(kept: dict[Scenario, Tensors]) -> Table:
     return Table("Attacks", "Medians. Distance is L2 from the original, with pixels in [0, 1].", rows)
 
 
-def _outcomes(cases: Sequence[Case]) -> Row:
+def _outcomes(trials: Sequence[Trial]) -> Row:
     return {
-        "ranked first": rate(case.first for case in cases),
-        "identified": rate(case.identified for case in cases),
-        "innocents named": sum(case.innocent_named for case in cases),
+        "ranked first": rate(trial.first for trial in trials),
+        "identified": rate(trial.identified for trial in trials),
+        "innocents named": sum(trial.innocent_named for trial in trials),
     }
 
 
-def _tracing(cases: dict[Scenario, list[Case]]) -> Table:
+def _tracing(trials: dict[Scenario, list[Trial]]) -> Table:
     rows = [
         {"attack": scenario.label, "evidence": form, "buyers": buyers} | _outcomes(alike)
-        for scenario, found in cases.items()
-        for (form, buyers), alike in _grouped(found, lambda case: (case.form, case.buyers)).items()
+        for scenario, found in trials.items()
+        for (form, buyers), alike in _grouped(found, lambda trial: (trial.form, trial.buyers)).items()
     ]
     note = "Of the examples that reached each form. The victim is set aside unless the row says otherwise."
     return Table("Tracing", note, rows)
 
 
-def _buyers(main: dict[Scenario, list[Case]], random: np.random.Generator) -> Table:
+def _buyers(main: dict[Scenario, list[Trial]], random: np.random.Generator) -> Table:
     rows = []
-    for scenario, cases in main.items():
-        dols = np.array([case.dols for case in cases])
+    for scenario, trials in main.items():
+        dols = np.array([trial.dols for trial in trials])
         beaten = (dols[:, 1:] < dols[:, :1]).sum(1)
         for buyers in range(2, dols.shape[1] + 1):
             # Over every choice of innocents from the line-up.
@@ -197,16 +201,16 @@ def _buyers(main: dict[Scenario, list[Case]], random: np.random.Generator) -> Ta
     return Table("Tracing against the number of buyers", note, rows)
 
 
-def _transfer(main: dict[Scenario, list[Case]]) -> Table:
+def _transfer(main: dict[Scenario, list[Trial]]) -> Table:
     rows = [
         {
             "attack": scenario.label,
-            "buyers": cases[0].buyers,
-            "fool the victim as saved": rate(case.transfers for case in cases),
-            "first if so": rate(case.first for case in cases if case.transfers),
-            "first if not": rate(case.first for case in cases if not case.transfers),
+            "buyers": trials[0].buyers,
+            "fool the victim as saved": rate(trial.transfers for trial in trials),
+            "first if so": rate(trial.first for trial in trials if trial.transfers),
+            "first if not": rate(trial.first for trial in trials if not trial.transfers),
         }
-        for scenario, cases in main.items()
+        for scenario, trials in main.items()
     ]
     return Table("Transferable and non-transferable examples", "Saved images, not pushed toward the victim.", rows)
 
@@ -231,7 +235,7 @@ def _false_accusations(tallies: list[Tally]) -> Table:
     return Table("False accusations", note, rows)
 
 
-def _evasion(cases: dict[Scenario, list[Case]], kept: dict[Scenario, Tensors], buyers: int) -> Table:
+def _evasion(trials: dict[Scenario, list[Trial]], kept: dict[Scenario, Tensors], buyers: int) -> Table:
     rows = [
         {
             "method": scenario.target,
@@ -239,11 +243,11 @@ def _evasion(cases: dict[Scenario, list[Case]], kept: dict[Scenario, Tensors], b
             "accuracy lost": kept[scenario]["accuracy_loss"].mean().item(),
             "harmful": rate(kept[scenario]["harmful.reached"].tolist()),
         }
-        | _outcomes([case for case in found if (case.form, case.buyers) == ("harmful", buyers)])
+        | _outcomes([trial for trial in found if (trial.form, trial.buyers) == ("harmful", buyers)])
         | {
-            "ten pooled, identified": rate(case.identified for case in found if case.form == POOLED),
-            "innocents named": sum(case.innocent_named for case in found),
+            "ten pooled, identified": rate(trial.identified for trial in found if trial.form == POOLED),
+            "innocents named": sum(trial.innocent_named for trial in found),
         }
-        for scenario, found in cases.items()
+        for scenario, found in trials.items()
     ]
     return Table("Shedding the marks", f"PGD with the tracer cut off; one harmful image among {buyers} buyers.", rows)

@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 from taggant.errors import InvalidInput
 
 # The newest migration. Knowing it here spares every command the import of Alembic.
-REVISION = "0001"
+REVISION = "0002"
 WRITE_LOCK = 0x7A66A27
 SQLITE_WAIT_SECONDS = 60
 

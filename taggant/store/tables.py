@@ -15,6 +15,8 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
+from taggant.offers import OFFERS, Offer
+
 
 def now() -> datetime:
     return datetime.now(UTC)
@@ -79,6 +81,10 @@ class Model(Base):
     recipe_file: Mapped[File | None]
     created_at: Mapped[Created]
 
+    @property
+    def offer(self) -> Offer:
+        return OFFERS[self.recipe]
+
 
 class Buyer(Base):
     __tablename__ = "buyers"
@@ -124,11 +130,11 @@ class SigningKey(Base):
 class Job(Base):
     __tablename__ = "jobs"
 
-    # That of the model, copy or finding that the job works on.
+    # That of the model, copy or attempt that the job works on.
     id: Mapped[Id]
     kind: Mapped[str]
     status: Mapped[str] = mapped_column(default="queued")
-    attempts: Mapped[int] = mapped_column(default=0)
+    tries: Mapped[int] = mapped_column(default=0)
     # Changes with every claim, so that a worker that lost its lease cannot finish.
     claim: Mapped[str | None]
     progress: Mapped[float] = mapped_column(default=0)
@@ -161,10 +167,10 @@ class Copy(Base):
     __table_args__ = (UniqueConstraint("model_id", "buyer_id"), Index(None, "model_id", "status"))
 
 
-class Tracer(Base):
+class StoredSecret(Base):
     """A buyer's secret. It is in the database so that it and its copy's readiness are one commit."""
 
-    __tablename__ = "tracers"
+    __tablename__ = "secrets"
 
     copy_id: Mapped[str] = mapped_column(ForeignKey("copies.id"), primary_key=True)
     sha256: Mapped[str] = mapped_column(String(64))
@@ -181,11 +187,11 @@ class Case(Base):
     created_at: Mapped[Created]
 
     model: Mapped[Model] = relationship()
-    exhibits: Mapped[list["Exhibit"]] = relationship(order_by="Exhibit.number")
-    findings: Mapped[list["Finding"]] = relationship(order_by="Finding.attempt", back_populates="case")
+    exhibits: Mapped[list["StoredExhibit"]] = relationship(order_by="StoredExhibit.number")
+    attempts: Mapped[list["Attempt"]] = relationship(order_by="Attempt.number", back_populates="case")
 
 
-class Exhibit(Base):
+class StoredExhibit(Base):
     __tablename__ = "exhibits"
 
     case_id: Mapped[str] = mapped_column(ForeignKey("cases.id"), primary_key=True)
@@ -198,14 +204,15 @@ class Exhibit(Base):
     resized: Mapped[bool]
 
 
-class Finding(Base):
-    """One tracing of a case, on its first `exhibit_count` exhibits. It never changes once it is ready."""
+class Attempt(Base):
+    """One attempt to trace a case, on its first `exhibit_count` exhibits. It never changes once it is ready."""
 
-    __tablename__ = "findings"
+    __tablename__ = "attempts"
 
     id: Mapped[Id]
     case_id: Mapped[str] = mapped_column(ForeignKey("cases.id"))
-    attempt: Mapped[int]
+    # Within its case, from 1.
+    number: Mapped[int]
     exhibit_count: Mapped[int]
     victim_ids: Mapped[list[str]]
     asked_by: Mapped[str]
@@ -221,9 +228,9 @@ class Finding(Base):
     versions: Mapped[dict[str, Any]] = mapped_column(default=dict)
     created_at: Mapped[Created]
 
-    case: Mapped[Case] = relationship(back_populates="findings")
+    case: Mapped[Case] = relationship(back_populates="attempts")
 
-    __table_args__ = (UniqueConstraint("case_id", "attempt"),)
+    __table_args__ = (UniqueConstraint("case_id", "number"),)
 
 
 class JournalEntry(Base):

@@ -14,7 +14,7 @@ from .keyed import KeyedRecipe
 from .paper import PaperRecipe
 from .recipe import Recipe
 
-RECIPES: dict[str, type[Recipe]] = {"keyed": KeyedRecipe, "paper": PaperRecipe}
+RECIPES: dict[str, type[Recipe]] = {kind.offer.name: kind for kind in (KeyedRecipe, PaperRecipe)}
 FORMAT = 1
 
 
@@ -24,14 +24,16 @@ def fit_recipe(classifier: nn.Module, images: Tensor, labels: Tensor, marking: M
         raise InvalidInput("the classifier is in training mode; call its eval() first")
     marking = marking or Marking()
     kind = RECIPES[marking.recipe]
-    return kind.fit(frozen(classifier), images, labels, marking.alpha or kind.default_alpha, marking.accuracy_budget)
+    return kind.fit(
+        frozen(classifier), images, labels, marking.alpha or kind.offer.default_alpha, marking.accuracy_budget
+    )
 
 
 def dump_recipe(recipe: Recipe) -> bytes:
     """Everything but the classifier, as safetensors."""
     header = {
         "format": FORMAT,
-        "name": recipe.name,
+        "name": recipe.offer.name,
         "alpha": recipe.alpha,
         "accuracy_budget": recipe.accuracy_budget,
         "settings": recipe.settings,

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-Model = Callable[[Tensor], Tensor]
+Predictor = Callable[[Tensor], Tensor]
 
 # The shares of red, green and blue in brightness, as JPEG and grey images reckon it.
 LUMA = (0.299, 0.587, 0.114)
@@ -13,7 +13,7 @@ LUMA = (0.299, 0.587, 0.114)
 PIXELS_PER_BATCH = {"cpu": 64 * 32 * 32, "cuda": 4096 * 32 * 32}
 
 
-class Copy(nn.Module):
+class MarkedClassifier(nn.Module):
     def __init__(self, classifier: nn.Module, tracer: nn.Module, alpha: float) -> None:
         super().__init__()
         self.classifier = classifier
@@ -49,7 +49,7 @@ def batches(images: Tensor, device: torch.device | str = "cpu") -> tuple[Tensor,
 
 
 @torch.no_grad()
-def predict(model: Model, images: Tensor, device: torch.device | str = "cpu") -> Tensor:
+def predict(model: Predictor, images: Tensor, device: torch.device | str = "cpu") -> Tensor:
     """The scores, on the CPU, of a model that lies on `device`. Images are uint8, or floats in [0, 1]."""
     return torch.cat([model(as_pixels(batch.to(device))).cpu() for batch in batches(images, device)])
 

@@ -11,9 +11,10 @@ from torch import Tensor, nn
 from torch.func import functional_call, vmap
 from torch.nn import functional
 
+from taggant.offers import PAPER
 from taggant.progress import Progress, no_progress
 
-from .copies import Copy, as_pixels, batches, best_device, minmax, predict, without
+from .copies import MarkedClassifier, as_pixels, batches, best_device, minmax, predict, without
 from .recipe import Exhibit, Keyring, Recipe, Scores, Secret, stack_exhibits
 
 # Published.
@@ -72,8 +73,7 @@ class PaperTracer(nn.Module):
 class PaperRecipe(Recipe):
     """A secret is the trained tracer's weights."""
 
-    name = "paper"
-    default_alpha = 0.15
+    offer = PAPER
 
     @classmethod
     def fit(cls, classifier: nn.Module, images: Tensor, labels: Tensor, alpha: float, accuracy_budget: float) -> Self:
@@ -104,8 +104,8 @@ class PaperRecipe(Recipe):
         _standardise(tracer, pixels)
         return {name: value.cpu().contiguous() for name, value in tracer.state_dict().items()}
 
-    def build(self, secret: Secret) -> Copy:
-        return Copy(copy.deepcopy(self.classifier), self._tracer(secret), self.alpha)
+    def build(self, secret: Secret) -> MarkedClassifier:
+        return MarkedClassifier(copy.deepcopy(self.classifier), self._tracer(secret), self.alpha)
 
     def run(self, images: Tensor, secret: Secret | None = None) -> Tensor:
         scores = minmax(predict(self.classifier, images))

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from taggant.offers import Offer
 from taggant.progress import Progress, no_progress
 
-from .copies import Copy
+from .copies import MarkedClassifier
 
 Secret = dict[str, Tensor]
 # Many buyers' secrets, each tensor stacked along a new first axis.
@@ -48,8 +49,7 @@ class Scores:
 class Recipe(ABC):
     """A way of marking, fitted to one classifier. The classifier lies on the CPU, in eval mode."""
 
-    name: ClassVar[str]
-    default_alpha: ClassVar[float]
+    offer: ClassVar[Offer]
 
     classifier: nn.Module
     alpha: float
@@ -73,7 +73,7 @@ class Recipe(ABC):
         """A new buyer's secret. Only experiments pass `random`; it is the system's randomness otherwise."""
 
     @abstractmethod
-    def build(self, secret: Secret) -> Copy: ...
+    def build(self, secret: Secret) -> MarkedClassifier: ...
 
     @abstractmethod
     def score(self, exhibits: Sequence[Exhibit], keyring: Keyring) -> Scores: ...

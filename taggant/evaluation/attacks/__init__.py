@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from taggant.errors import InvalidInput
-from taggant.tracing.copies import Model, predict
+from taggant.tracing.copies import Predictor, predict
 
-from ..plan import BUDGETS, AttackName
+from ..experiments import BUDGETS, AttackName
 from . import art
-from .oracle import Attempt, Oracle, run_together
+from .oracle import Oracle, QueryAccount, run_together
 from .qeba import qeba
 from .surfree import surfree
 
@@ -29,7 +29,7 @@ class Outcome:
 
 def attack(
     name: AttackName,
-    model: Model,
+    model: Predictor,
     images: Tensor,
     labels: Tensor,
     seed: int,
@@ -49,11 +49,11 @@ def attack(
         classes = predict(model, images[:1], device).shape[1]
         found, queries = art.pgd(model, clean, labels.numpy(), classes, budget), [budget] * len(clean)
     else:
-        attempts = [Attempt(image, label, budget) for image, label in zip(clean, labels.tolist(), strict=True)]
-        randoms = np.random.default_rng(seed).spawn(len(attempts))
-        run_together(oracle, attempts, list(map(_SEARCHES[name], attempts, randoms)))
-        found = np.stack([attempt.image if attempt.best is None else attempt.best for attempt in attempts])
-        queries = [attempt.queries for attempt in attempts]
+        accounts = [QueryAccount(image, label, budget) for image, label in zip(clean, labels.tolist(), strict=True)]
+        randoms = np.random.default_rng(seed).spawn(len(accounts))
+        run_together(oracle, accounts, list(map(_SEARCHES[name], accounts, randoms)))
+        found = np.stack([account.image if account.best is None else account.best for account in accounts])
+        queries = [account.queries for account in accounts]
 
     results = torch.from_numpy(found).clamp(0, 1)
     succeeded = predict(model, results, device).argmax(1) != labels

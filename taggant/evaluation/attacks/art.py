@@ -8,7 +8,7 @@ import torch
 from greenlet import greenlet
 from torch import nn
 
-from .oracle import Attempt, Search, noisy_start
+from .oracle import QueryAccount, Search, noisy_start
 
 with warnings.catch_warnings(action="ignore"):
     from art.attacks.evasion import BoundaryAttack, HopSkipJump, ProjectedGradientDescent
@@ -19,15 +19,15 @@ logging.getLogger("art").setLevel(logging.ERROR)
 PGD_RADIUS = 4 / 255
 
 
-def boundary(attempt: Attempt, random: np.random.Generator) -> Search:
-    return _as_search(BoundaryAttack, attempt, random)
+def boundary(account: QueryAccount, random: np.random.Generator) -> Search:
+    return _as_search(BoundaryAttack, account, random)
 
 
-def hopskipjump(attempt: Attempt, random: np.random.Generator) -> Search:
-    return _as_search(HopSkipJump, attempt, random)
+def hopskipjump(account: QueryAccount, random: np.random.Generator) -> Search:
+    return _as_search(HopSkipJump, account, random)
 
 
-def _as_search(kind: type, attempt: Attempt, random: np.random.Generator) -> Search:
+def _as_search(kind: type, account: QueryAccount, random: np.random.Generator) -> Search:
     """ART attacks one image at a time. Pausing it at each query lets many images share a batch."""
 
     def ask(queries: np.ndarray) -> np.ndarray:
@@ -36,11 +36,11 @@ def _as_search(kind: type, attempt: Attempt, random: np.random.Generator) -> Sea
         return np.stack([~fooled, fooled], 1).astype(np.float32)
 
     # ART would draw its own starting point unseeded.
-    start = yield from noisy_start(attempt.image, random)
+    start = yield from noisy_start(account.image, random)
     np.random.seed(random.integers(2**32))
-    estimator = BlackBoxClassifier(ask, attempt.image.shape, 2, clip_values=(0, 1))
-    attack = kind(estimator, targeted=False, batch_size=10_000, max_iter=attempt.budget, verbose=False)
-    runner = greenlet(lambda: attack.generate(attempt.image[None], x_adv_init=start[None]))
+    estimator = BlackBoxClassifier(ask, account.image.shape, 2, clip_values=(0, 1))
+    attack = kind(estimator, targeted=False, batch_size=10_000, max_iter=account.budget, verbose=False)
+    runner = greenlet(lambda: attack.generate(account.image[None], x_adv_init=start[None]))
     try:
         queries = runner.switch()
         while not runner.dead:

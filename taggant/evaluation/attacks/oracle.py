@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from taggant.tracing.copies import Model, predict
+from taggant.tracing.copies import Predictor, predict
 
 # An attack on one image. It yields queries shaped (n, 3, H, W) and is sent which of them fooled the model.
 Search = Generator[np.ndarray, np.ndarray, None]
@@ -22,7 +22,7 @@ class BudgetSpent(Exception):
 
 @dataclass
 class Oracle:
-    model: Model
+    model: Predictor
     device: torch.device | str = "cpu"
     seconds: float = 0.0
 
@@ -36,7 +36,7 @@ class Oracle:
 
 
 @dataclass
-class Attempt:
+class QueryAccount:
     """The account of an attack on one image: what it has spent, and the nearest query that worked."""
 
     image: np.ndarray
@@ -66,22 +66,22 @@ class Attempt:
         return fooled
 
 
-def run_together(oracle: Oracle, attempts: Sequence[Attempt], searches: Sequence[Search]) -> None:
-    """Run one search for each attempt, and put all their waiting queries to the model as one batch."""
-    waiting: list[tuple[Attempt, Search, Any]] = [(a, s, None) for a, s in zip(attempts, searches, strict=True)]
+def run_together(oracle: Oracle, accounts: Sequence[QueryAccount], searches: Sequence[Search]) -> None:
+    """Run one search for each account, and put all their waiting queries to the model as one batch."""
+    waiting: list[tuple[QueryAccount, Search, Any]] = [(a, s, None) for a, s in zip(accounts, searches, strict=True)]
     while waiting:
         asked = []
-        for attempt, search, answer in waiting:
+        for account, search, answer in waiting:
             try:
-                asked.append((attempt, search, attempt.admit(search.send(answer))))
+                asked.append((account, search, account.admit(search.send(answer))))
             except (StopIteration, BudgetSpent):
                 search.close()
         if not asked:
             return
         labels = oracle.labels(np.concatenate([queries for _, _, queries in asked]))
         waiting, start = [], 0
-        for attempt, search, queries in asked:
-            waiting.append((attempt, search, attempt.record(queries, labels[start : start + len(queries)])))
+        for account, search, queries in asked:
+            waiting.append((account, search, account.record(queries, labels[start : start + len(queries)])))
             start += len(queries)
 
 

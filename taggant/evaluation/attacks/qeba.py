@@ -7,15 +7,15 @@ import numpy as np
 
 from taggant.tracing.dct import dct_basis
 
-from .oracle import Attempt, Search, bisect, noisy_start
+from .oracle import QueryAccount, Search, bisect, noisy_start
 
 PROBES = 40
 PROBE_RADIUS = 0.01
 BISECTIONS = 12
 
 
-def qeba(attempt: Attempt, random: np.random.Generator) -> Search:
-    image = attempt.image
+def qeba(account: QueryAccount, random: np.random.Generator) -> Search:
+    image = account.image
     # Half of each side for small images, a quarter for large ones.
     shrink = 2 if min(image.shape[1:]) <= 64 else 4
     rows, columns = (dct_basis(side)[: side // shrink] for side in image.shape[1:])
@@ -29,7 +29,7 @@ def qeba(attempt: Attempt, random: np.random.Generator) -> Search:
         point = yield from bisect(image, point, BISECTIONS)
         distance = float(np.linalg.norm(point - image))
         # The last round is cut to leave enough for its step and its bisection.
-        count = min(int(PROBES * math.sqrt(round_)), attempt.budget - attempt.queries - 2 * BISECTIONS)
+        count = min(int(PROBES * math.sqrt(round_)), account.budget - account.queries - 2 * BISECTIONS)
         if count < 2:
             return
         directions = random.standard_normal((count, 3 * len(rows) * len(columns)), np.float32)

@@ -7,7 +7,7 @@ import numpy as np
 
 from taggant.tracing.dct import dct_basis
 
-from .oracle import Attempt, Search, bisect, noisy_start, to_8_bits
+from .oracle import QueryAccount, Search, bisect, noisy_start, to_8_bits
 
 STEPS = 100
 REMEMBERED_DIRECTIONS = 100
@@ -18,8 +18,8 @@ ANGLE_BISECTIONS = 7
 LINE_BISECTIONS = 10
 
 
-def surfree(attempt: Attempt, random: np.random.Generator) -> Search:
-    image = attempt.image
+def surfree(account: QueryAccount, random: np.random.Generator) -> Search:
+    image = account.image
     # The lowest half of the coefficients: a block of 1 / sqrt(2) of each side.
     rows, columns = (dct_basis(side)[: round(side / math.sqrt(2))] for side in image.shape[1:])
     texture = np.tanh(rows @ image @ columns.T)

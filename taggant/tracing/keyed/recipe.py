@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from taggant.offers import KEYED
 from taggant.progress import Progress, no_progress
 
-from ..copies import Copy, as_pixels, batches, fooled_by, minmax, predict
+from ..copies import MarkedClassifier, as_pixels, batches, fooled_by, minmax, predict
 from ..cost import affordable_share, calibrated_probabilities, expected_cost
 from ..recipe import (
     SHORTLIST,
@@ -53,8 +54,7 @@ FOOLED_WORTH = 2.0
 class KeyedRecipe(Recipe):
     """A secret is one standard normal `key`: a row for each band of the tracer, and a last for the weights."""
 
-    name = "keyed"
-    default_alpha = 0.3
+    offer = KEYED
 
     def __post_init__(self) -> None:
         self.key_shape = (len(self.tensors["gains"]), self.settings["key_length"])
@@ -131,10 +131,10 @@ class KeyedRecipe(Recipe):
         uniform = (torch.from_numpy(np.frombuffer(entropy, np.uint32).astype(np.float64)) + 0.5) / 2**32
         return {"key": torch.special.ndtri(uniform).float().view(self.key_shape)}
 
-    def build(self, secret: Secret) -> Copy:
+    def build(self, secret: Secret) -> MarkedClassifier:
         with self._lock, self.marks.applied(self._scaled(secret)[-1]):
             marked = copy.deepcopy(self.classifier)
-        return Copy(marked, copy.deepcopy(self._tracer(secret)), self.alpha)
+        return MarkedClassifier(marked, copy.deepcopy(self._tracer(secret)), self.alpha)
 
     def run(self, images: Tensor, secret: Secret | None = None) -> Tensor:
         scores = minmax(self._logits(images, secret))

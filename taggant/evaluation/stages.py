@@ -13,33 +13,34 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from taggant.errors import InvalidInput
+from taggant.offers import Offer
 from taggant.progress import Stages
 
-from .cases import trace_group
-from .examples import make_group, sources_of
+from .attacking import make_group, sources_of
+from .experiments import Experiments
 from .fidelity import measure_copy
 from .innocence import draws_in, kinds_in, try_innocents
-from .plan import Plan
 from .results import Results, collect
-from .study import Study
+from .trials import trace_group
+from .workspace import Workspace
 
 DRAWS_A_JOB = 20
 # What a step of PGD costs in queries, for the estimate of the time left.
 PGD_STEP = 20
 
-# A function of a study, its other arguments, and its rough cost.
+# A function of a workspace, its other arguments, and its rough cost.
 Job = tuple[Callable[..., Any], tuple[Any, ...], float]
 
 
-def run_evaluation(folder: Path, plan: Plan, stages: Stages, processes: int | None = None) -> Results:
-    study = Study(folder)
-    _check(plan, study.recipe.name)
-    groups = [(scenario, group) for scenario in plan.scenarios() for group in scenario.groups]
+def run_evaluation(folder: Path, experiments: Experiments, stages: Stages, processes: int | None = None) -> Results:
+    workspace = Workspace(folder)
+    _check(experiments, workspace.recipe.offer)
+    groups = [(scenario, group) for scenario in experiments.scenarios() for group in scenario.groups]
     traced = [(scenario, group) for scenario, group in groups if scenario.target != "bare"]
     innocence = [
-        (kind, draws_in(plan)[start : start + DRAWS_A_JOB])
-        for kind in (kinds_in(plan) if "false-accusations" in plan.experiments else ())
-        for start in draws_in(plan)[::DRAWS_A_JOB]
+        (kind, draws_in(experiments)[start : start + DRAWS_A_JOB])
+        for kind in (kinds_in(experiments) if "false-accusations" in experiments.names else ())
+        for start in draws_in(experiments)[::DRAWS_A_JOB]
     ]
     with _executor(processes) as executor:
 
@@ -53,36 +54,36 @@ def run_evaluation(folder: Path, plan: Plan, stages: Stages, processes: int | No
             progress(1)
             return [future.result() for future in costs]
 
-        indices = range(plan.copies)
-        stage("Making copies", [(Study.make_copy, (i,), 1) for i in indices if not study.copy_path(i).exists()])
+        indices = range(experiments.copies)
+        stage("Making copies", [(Workspace.make_copy, (i,), 1) for i in indices if not workspace.copy_path(i).exists()])
         attacks: list[Job] = [
             (
                 make_group,
-                (plan, scenario, group),
+                (experiments, scenario, group),
                 scenario.budget * (PGD_STEP if scenario.attack == "pgd" else 1),
             )
             for scenario, group in groups
-            if not study.group_path(scenario, group, sources_of(scenario, plan), plan.copies).exists()
+            if not workspace.group_path(scenario, group, sources_of(scenario, experiments), experiments.copies).exists()
         ]
         stage("Attacking", attacks)
         fidelity = stage("Measuring accuracy", [(measure_copy, (index,), 1) for index in indices])
-        cases = stage("Tracing", [(trace_group, (plan, *each), 1) for each in traced])
-        tallies = stage("Trying innocent buyers", [(try_innocents, (plan, *each), 1) for each in innocence])
+        trials = stage("Tracing", [(trace_group, (experiments, *each), 1) for each in traced])
+        tallies = stage("Trying innocent buyers", [(try_innocents, (experiments, *each), 1) for each in innocence])
 
     by_scenario: dict[Any, list[Any]] = {}
-    for (scenario, _), found in zip(traced, cases, strict=True):
+    for (scenario, _), found in zip(traced, trials, strict=True):
         by_scenario.setdefault(scenario, []).extend(found)
-    return collect(study, plan, fidelity, by_scenario, [tally for some in tallies for tally in some])
+    return collect(workspace, experiments, fidelity, by_scenario, [tally for some in tallies for tally in some])
 
 
-def _check(plan: Plan, recipe: str) -> None:
-    if min(plan.buyers) < 2 or ("collusion" in plan.experiments and max(plan.buyers) < 3):
+def _check(experiments: Experiments, offer: Offer) -> None:
+    if min(experiments.buyers) < 2 or ("collusion" in experiments.names and max(experiments.buyers) < 3):
         raise InvalidInput("a line-up needs at least one innocent buyer")
-    if recipe == "paper" and max(plan.pooled_buyers, *plan.buyers) >= plan.copies:
-        raise InvalidInput("under `paper` each buyer and the victim need a copy, so ask for more copies than buyers")
-    unsuited = {"paper": "false-accusations", "keyed": "untrained"}[recipe]
-    if unsuited in plan.experiments:
-        raise InvalidInput(f"the experiment {unsuited} does not apply to the recipe `{recipe}`")
+    if offer.trains_secrets and max(experiments.pooled_buyers, *experiments.buyers) >= experiments.copies:
+        raise InvalidInput(f"under `{offer.name}` each buyer and the victim need a copy, so ask for more copies")
+    for name, applies in (("false-accusations", offer.has_p_values), ("untrained", offer.trains_secrets)):
+        if name in experiments.names and not applies:
+            raise InvalidInput(f"the experiment {name} does not apply to the recipe `{offer.name}`")
 
 
 @contextmanager
@@ -107,8 +108,8 @@ def _use_one_thread() -> None:
 
 
 @lru_cache(maxsize=1)
-def _open(folder: Path) -> Study:
-    return Study(folder)
+def _open(folder: Path) -> Workspace:
+    return Workspace(folder)
 
 
 def _work(folder: Path, function: Callable[..., Any], *args: Any) -> Any:

@@ -1,31 +1,23 @@
-"""Models and their buyers' secrets, kept ready in this process. Both are immutable, so neither goes stale."""
+"""The secrets of a model's copies, kept ready in this process. A secret never changes, so none goes stale."""
 
 import hashlib
 import tempfile
 import threading
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 import numpy as np
 import safetensors.numpy
-import safetensors.torch
 import torch
 from sqlalchemy import func, select
 from torch import Tensor
 
-from taggant.errors import Conflict
-from taggant.inputs.classifiers import restore_classifier
-from taggant.options import ClassifierSpec
-from taggant.record.signing import canonical
-from taggant.store.tables import Copy, Model, Tracer
-from taggant.tracing import Keyring, Recipe, load_recipe
+from taggant.store.tables import Copy, Model, StoredSecret
+from taggant.tracing import Keyring
 
-if TYPE_CHECKING:
-    from .site import Site
+from ..core.site import Site
+from ..selling.loaded import MODELS_KEPT
 
-MODELS_KEPT = 4
 READ_AT_ONCE = 500
 
 
@@ -37,10 +29,14 @@ class LineUp:
     damaged: list[str]
 
 
-class Secrets:
+def line_up_of(site: Site, model: Model) -> LineUp:
+    return site.remembering(_Secrets, MODELS_KEPT)(model.id).current()
+
+
+class _Secrets:
     """One model's secrets, side by side in nameless files, so that the system pages what memory cannot hold."""
 
-    def __init__(self, site: "Site", model_id: str) -> None:
+    def __init__(self, site: Site, model_id: str) -> None:
         self._site, self._ready = site, (Copy.model_id == model_id, Copy.status == "ready")
         self._lock = threading.Lock()
         self._files: dict[str, IO[bytes]] = {}
@@ -56,9 +52,9 @@ class Secrets:
             new = sorted(set(session.scalars(select(Copy.id).where(*self._ready))) - set(ids))
             layouts = {name: stacked.numpy()[0] for name, stacked in self._line_up.keyring.items()}
             for start in range(0, len(new), READ_AT_ONCE):
-                rows = select(Tracer.copy_id, Tracer.sha256, Tracer.safetensors)
+                rows = select(StoredSecret.copy_id, StoredSecret.sha256, StoredSecret.safetensors)
                 for copy_id, digest, data in session.execute(
-                    rows.where(Tracer.copy_id.in_(new[start : start + READ_AT_ONCE]))
+                    rows.where(StoredSecret.copy_id.in_(new[start : start + READ_AT_ONCE]))
                 ):
                     if hashlib.sha256(data).hexdigest() == digest:
                         layouts = safetensors.numpy.load(data)
@@ -78,27 +74,3 @@ class Secrets:
     def _mapped(self, name: str, count: int, like: np.ndarray) -> Tensor:
         self._files[name].flush()
         return torch.from_numpy(np.memmap(self._files[name], like.dtype, "r+", shape=(count, *like.shape)))
-
-
-class LoadedModels:
-    def __init__(self, site: "Site") -> None:
-        self._site = site
-        self._recipe = lru_cache(MODELS_KEPT)(self._load_recipe)
-        self._samples = lru_cache(1)(lambda digest: safetensors.torch.load(site.files.get(digest)))
-        self._secrets: Callable[[str], Secrets] = lru_cache(MODELS_KEPT)(lambda model_id: Secrets(site, model_id))
-
-    def recipe(self, model: Model) -> Recipe:
-        if model.recipe_file is None:
-            raise Conflict(f"the model {model.name!r} is not ready: it is {model.status}")
-        return self._recipe(canonical(model.spec), model.network_file, model.recipe_file)
-
-    def samples(self, model: Model) -> tuple[Tensor, Tensor]:
-        stored = self._samples(model.samples_file)
-        return stored["images"], stored["labels"]
-
-    def line_up(self, model: Model) -> LineUp:
-        return self._secrets(model.id).current()
-
-    def _load_recipe(self, spec: bytes, network_file: str, recipe_file: str) -> Recipe:
-        classifier = restore_classifier(ClassifierSpec.model_validate_json(spec), self._site.files.get(network_file))
-        return load_recipe(self._site.files.get(recipe_file), classifier)

@@ -7,11 +7,12 @@ from taggant.errors import Conflict, InvalidInput, TooLarge
 from taggant.inputs.tables import read_table
 from taggant.store.tables import Buyer, Token, new_id, now
 
-from . import journal
-from .access import mint
-from .lookup import PAGE, clean_name, find, is_fit, name_key, paged
-from .site import Site
-from .views import Actor, BuyerView, BuyerWithToken, Page
+from ..core import journal
+from ..core.access import mint
+from ..core.lookup import PAGE, clean_name, find, is_fit, name_key, paged
+from ..core.site import Site
+from ..core.views import Actor, Page
+from .views import BuyerView, BuyerWithToken
 
 CSV_COLUMNS = {"name": ("name", "buyer", "buyer name", "company", "customer")}
 

@@ -1,4 +1,4 @@
-"""The jobs table, which is the truth about work: claims, leases, capped attempts and the sweep."""
+"""The jobs table, which is the truth about work: claims, leases, capped tries and the sweep."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -7,13 +7,13 @@ from typing import Literal
 from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
-from taggant.store.tables import Copy, Finding, Job, Model, new_id, now
+from taggant.store.tables import Attempt, Copy, Job, Model, new_id, now
 
 from .site import Site
 
 Kind = Literal["fit", "build", "trace"]
-SUBJECTS: dict[str, type[Model | Copy | Finding]] = {"fit": Model, "build": Copy, "trace": Finding}
-MOST_ATTEMPTS = 3
+SUBJECTS: dict[str, type[Model | Copy | Attempt]] = {"fit": Model, "build": Copy, "trace": Attempt}
+MOST_TRIES = 3
 # A long queue is overdue as a whole, so each sweep announces only its front.
 SWEPT_AT_ONCE = 100
 
@@ -30,7 +30,7 @@ class Claim:
 
 
 def enqueue(site: Site, session: Session, kind: Kind, subject_id: str, claimed: bool = False) -> Claim | None:
-    session.add(job := Job(id=subject_id, kind=kind, attempts=0, due_at=_lease_end(site)))
+    session.add(job := Job(id=subject_id, kind=kind, tries=0, due_at=_lease_end(site)))
     if claimed:
         return _take(site, session, job)
     _announce(session, job)
@@ -38,9 +38,9 @@ def enqueue(site: Site, session: Session, kind: Kind, subject_id: str, claimed: 
 
 
 def retry(site: Site, session: Session, job_id: str) -> None:
-    """Give a failed job a fresh set of attempts."""
+    """Give a failed job a fresh set of tries."""
     job = session.get_one(Job, job_id)
-    job.attempts = 0
+    job.tries = 0
     _settle(site, session, job, "queued")
 
 
@@ -102,7 +102,7 @@ def counts(site: Site) -> list[tuple[str, str, int]]:
 
 
 def _take(site: Site, session: Session, job: Job) -> Claim:
-    job.attempts += 1
+    job.tries += 1
     _settle(site, session, job, "building")
     job.claim = new_id()
     return Claim(job.id, job.kind, job.claim)
@@ -116,10 +116,10 @@ def _still_held(session: Session, held: Claim) -> Job:
 
 
 def _fail(site: Site, session: Session, job: Job, reason: str, may_retry: bool) -> None:
-    if may_retry and job.attempts < MOST_ATTEMPTS:
+    if may_retry and job.tries < MOST_TRIES:
         _settle(site, session, job, "queued")
     else:
-        _settle(site, session, job, "failed", f"after {job.attempts} attempts: {reason}" if may_retry else reason)
+        _settle(site, session, job, "failed", f"after {job.tries} tries: {reason}" if may_retry else reason)
 
 
 def _settle(site: Site, session: Session, job: Job, status: str, error: str | None = None) -> None:

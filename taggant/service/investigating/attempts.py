@@ -12,26 +12,27 @@ from taggant import tracing
 from taggant.errors import Damaged
 from taggant.inputs.images import image_at_size
 from taggant.progress import Progress
-from taggant.store.tables import Copy, Exhibit, Finding, Model
+from taggant.store.tables import Attempt, Copy, Model, StoredExhibit
 
-from . import jobs, journal
-from .loaded import LineUp
-from .site import Site
+from ..core import jobs, journal
+from ..core.site import Site
+from ..selling.loaded import recipe_of
+from .line_up import LineUp, line_up_of
 
 
-def trace_finding(site: Site, held: jobs.Claim, progress: Progress) -> None:
+def trace_attempt(site: Site, held: jobs.Claim, progress: Progress) -> None:
     with site.reading() as session:
-        finding = session.get_one(Finding, held.job_id)
-        model, stored = finding.case.model, finding.case.exhibits[: finding.exhibit_count]
-        victims = select(Copy.id).where(Copy.model_id == model.id, Copy.buyer_id.in_(finding.victim_ids))
+        attempt = session.get_one(Attempt, held.job_id)
+        model, stored = attempt.case.model, attempt.case.exhibits[: attempt.exhibit_count]
+        victims = select(Copy.id).where(Copy.model_id == model.id, Copy.buyer_id.in_(attempt.victim_ids))
         victim_copies = set(session.scalars(victims))
-    recipe, line_up = site.loaded.recipe(model), site.loaded.line_up(model)
+    recipe, line_up = recipe_of(site, model), line_up_of(site, model)
     if not line_up.copy_ids:
-        raise Damaged("every tracer of this model is damaged; restore a backup")
+        raise Damaged("every secret of this model is damaged; restore a backup")
     positions = [line_up.copy_ids.index(copy_id) for copy_id in victim_copies.intersection(line_up.copy_ids)]
 
     def traced(exhibits: list[tracing.Exhibit]) -> tracing.Trace:
-        return tracing.trace(recipe, exhibits, line_up.keyring, model.level, positions, finding.attempt)
+        return tracing.trace(recipe, exhibits, line_up.keyring, model.level, positions, attempt.number)
 
     exhibits = [_decoded(site, model, exhibit) for exhibit in stored]
     result = blind = traced(exhibits)
@@ -42,19 +43,19 @@ def trace_finding(site: Site, held: jobs.Claim, progress: Progress) -> None:
 
     with site.writing() as session:
         jobs.finish(site, session, held)
-        finding = session.get_one(Finding, held.job_id)
+        attempt = session.get_one(Attempt, held.job_id)
         suspects = [session.get_one(Copy, line_up.copy_ids[position]) for position in result.named]
         # A buyer who never had the file cannot have attacked it. Somebody else has that secret.
-        finding.named = [copy.id for copy in suspects if copy.first_downloaded_at]
-        finding.never_downloaded = [copy.id for copy in suspects if not copy.first_downloaded_at]
-        finding.verdict = "inconclusive" if suspects and not finding.named else result.verdict
-        finding.candidates, finding.damaged = len(line_up.copy_ids), line_up.damaged
-        finding.scores_file, finding.versions = scores_file, _versions()
-        details = {"attempt": finding.attempt, "verdict": finding.verdict, "scores": scores_file}
-        journal.record(session, finding.asked_by, "case traced", finding.case_id, **details)
+        attempt.named = [copy.id for copy in suspects if copy.first_downloaded_at]
+        attempt.never_downloaded = [copy.id for copy in suspects if not copy.first_downloaded_at]
+        attempt.verdict = "inconclusive" if suspects and not attempt.named else result.verdict
+        attempt.candidates, attempt.damaged = len(line_up.copy_ids), line_up.damaged
+        attempt.scores_file, attempt.versions = scores_file, _versions()
+        details = {"attempt": attempt.number, "verdict": attempt.verdict, "scores": scores_file}
+        journal.record(session, attempt.asked_by, "case traced", attempt.case_id, **details)
 
 
-def _decoded(site: Site, model: Model, exhibit: Exhibit) -> tracing.Exhibit:
+def _decoded(site: Site, model: Model, exhibit: StoredExhibit) -> tracing.Exhibit:
     image, original = (
         image_at_size(site.files.get(digest), exhibit.file_name, model.spec["size"])[0] if digest else None
         for digest in (exhibit.sha256, exhibit.original_sha256)

@@ -1,8 +1,8 @@
-"""A finding in plain words."""
+"""What an attempt found, in plain words."""
 
 from collections.abc import Sequence
 
-from taggant.store.tables import Finding, Model
+from taggant.store.tables import Attempt, Model
 
 from .views import ExhibitView, RankingRow
 
@@ -10,12 +10,12 @@ from .views import ExhibitView, RankingRow
 LEAD_LEVEL = 0.05
 
 
-def summary(finding: Finding, model: Model, named: Sequence[str], leader: RankingRow | None) -> str:
-    if finding.status == "failed":
-        return f"The trace failed: {finding.error}."
-    if finding.verdict is None:
+def summary(attempt: Attempt, model: Model, named: Sequence[str], leader: RankingRow | None) -> str:
+    if attempt.status == "failed":
+        return f"The trace failed: {attempt.error}."
+    if attempt.verdict is None:
         return "The trace is still running."
-    if finding.verdict == "not_adversarial":
+    if attempt.verdict == "not_adversarial":
         return "This evidence fools neither the unmarked classifier nor the leading copies, so nobody is named."
     if named:
         copies = "the copy" if len(named) == 1 else "the copies"
@@ -23,26 +23,26 @@ def summary(finding: Finding, model: Model, named: Sequence[str], leader: Rankin
             f"This evidence was made on {copies} sold to {' and '.join(named)}; "
             f"the chance of naming an innocent buyer is under 1 in {1 / model.level:,.0f}."
         )
-    if leader is None or leader.victim or finding.never_downloaded:
+    if leader is None or leader.victim or attempt.never_downloaded:
         return "Nobody is named."
-    if leader.p_value is not None and leader.p_value * finding.candidates > LEAD_LEVEL:
+    if leader.p_value is not None and leader.p_value * attempt.candidates > LEAD_LEVEL:
         return "Nobody is named: no buyer stands out from what chance would give."
     return f"Nobody is named: {leader.buyer_name} ranks first, which is a lead and not an accusation."
 
 
-def notices(finding: Finding, model: Model, exhibits: Sequence[ExhibitView]) -> list[str]:
+def notices(attempt: Attempt, model: Model, exhibits: Sequence[ExhibitView]) -> list[str]:
     height, width = model.spec["size"]
     found = [
         f"Image {each.number} was resized to {height} x {width}, which weakens a trace."
         for each in exhibits
         if each.resized
     ]
-    if finding.damaged:
+    if attempt.damaged:
         found.append(
-            f"The tracers of {len(finding.damaged)} copies are damaged, so their buyers were not scored: "
-            f"{', '.join(finding.damaged[:10])}. Restore a backup and trace again."
+            f"The secrets of {len(attempt.damaged)} copies are damaged, so their buyers were not scored: "
+            f"{', '.join(attempt.damaged[:10])}. Restore a backup and trace again."
         )
-    if finding.never_downloaded:
+    if attempt.never_downloaded:
         found.append(
             "The evidence matches a copy that was never downloaded, so its buyer is not accused. "
             "Somebody may have read the seller's storage."
@@ -50,21 +50,18 @@ def notices(finding: Finding, model: Model, exhibits: Sequence[ExhibitView]) -> 
     return found
 
 
-def advice(finding: Finding, model: Model, exhibits: Sequence[ExhibitView]) -> list[str]:
+def advice(attempt: Attempt, model: Model, exhibits: Sequence[ExhibitView]) -> list[str]:
     """What would help."""
-    if finding.verdict == "not_adversarial":
+    if attempt.verdict == "not_adversarial":
         return ["Check the true label, and that this is the very file that the model was given."]
-    if finding.verdict != "inconclusive":
+    if attempt.verdict != "inconclusive":
         return []
     helps = ["More images from the same attacker: they are pooled into one verdict."]
-    if model.recipe == "paper":
-        return [
-            *helps,
-            "This model uses the recipe `paper`, which never names a buyer. The recipe `keyed` can.",
-        ]
+    if not model.offer.has_p_values:
+        return [*helps, f"This model uses the recipe `{model.recipe}`, which never names a buyer."]
     if not all(each.original_sha256 for each in exhibits):
         helps.append("The original image, from before the attack.")
     helps.append("The file exactly as the model got it: not resized, and not saved again as a JPEG.")
-    if not finding.victim_ids:
+    if not attempt.victim_ids:
         helps.append("The name of the buyer whose deployment was fooled, who is then set aside.")
     return helps

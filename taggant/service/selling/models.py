@@ -2,9 +2,10 @@ from sqlalchemy import select
 
 from taggant.store.tables import Model
 
-from .lookup import PAGE, find, paged
-from .site import Site
-from .views import ModelView, Page
+from ..core.lookup import PAGE, find, paged
+from ..core.site import Site
+from ..core.views import Page
+from .views import ModelView
 
 
 def get_model(site: Site, reference: str) -> ModelView:

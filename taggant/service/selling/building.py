@@ -5,17 +5,18 @@ import safetensors.torch
 from taggant.progress import Progress
 from taggant.record.bundle import MANIFEST_FORMAT
 from taggant.record.signing import canonical, sha256, sign
-from taggant.store.tables import Copy, Model, Tracer, now
+from taggant.store.tables import Copy, Model, StoredSecret, now
 from taggant.tracing import release_copy
 
-from . import jobs, journal
-from .site import Site
+from ..core import jobs, journal
+from ..core.site import Site
+from .loaded import recipe_of, samples_of
 
 
 def build_copy(site: Site, held: jobs.Claim, progress: Progress) -> None:
     with site.reading() as session:
         model = session.get_one(Copy, held.job_id).model
-    release = release_copy(site.loaded.recipe(model), *site.loaded.samples(model), progress=progress)
+    release = release_copy(recipe_of(site, model), *samples_of(site, model), progress=progress)
     secret = safetensors.torch.save(release.secret)
     # The file goes first. One that no row points to is harmless; a ready copy without its file is not.
     file_digest, key = site.files.put(release.file), journal.signing_key(site)
@@ -23,7 +24,7 @@ def build_copy(site: Site, held: jobs.Claim, progress: Progress) -> None:
     with site.writing() as session:
         jobs.finish(site, session, held)
         copy = session.get_one(Copy, held.job_id)
-        session.add(Tracer(copy_id=copy.id, sha256=sha256(secret), safetensors=secret))
+        session.add(StoredSecret(copy_id=copy.id, sha256=sha256(secret), safetensors=secret))
         copy.sha256, copy.size = file_digest, len(release.file)
         copy.accuracy, copy.accuracy_cost = release.accuracy, release.accuracy_cost
         promised = commitments(model, sha256(secret))

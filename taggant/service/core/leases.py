@@ -1,4 +1,4 @@
-"""Run one job. Both kinds of worker, and the command line, come through here."""
+"""Work on a claimed job while keeping its lease, and settle the job however the work ends."""
 
 import logging
 import threading
@@ -9,26 +9,13 @@ from taggant.errors import TaggantError, Unavailable, summary
 from taggant.progress import Progress, no_progress
 
 from . import jobs
-from .building import build_copy
-from .registration import fit_model
 from .site import Site
-from .tracing import trace_finding
 
-HANDLERS: dict[str, Callable[[Site, jobs.Claim, Progress], None]] = {
-    "fit": fit_model,
-    "build": build_copy,
-    "trace": trace_finding,
-}
+Handler = Callable[[Site, jobs.Claim, Progress], None]
 log = logging.getLogger(__name__)
 
 
-def run(site: Site, job_id: str, progress: Progress = no_progress) -> None:
-    """Do the job if it is waiting. Running it twice, or in two places at once, is harmless."""
-    if held := jobs.claim(site, job_id):
-        run_claimed(site, held, progress)
-
-
-def run_claimed(site: Site, held: jobs.Claim, progress: Progress = no_progress) -> None:
+def perform(site: Site, held: jobs.Claim, handler: Handler, progress: Progress = no_progress) -> None:
     done, ended = 0.0, threading.Event()
 
     def report(share: float) -> None:
@@ -43,7 +30,7 @@ def run_claimed(site: Site, held: jobs.Claim, progress: Progress = no_progress) 
 
     threading.Thread(target=beat, daemon=True).start()
     try:
-        HANDLERS[held.kind](site, held, report)
+        handler(site, held, report)
         log.info("job done", extra={"job": held.job_id, "kind": held.kind})
     except jobs.LeaseLost:
         log.warning("job taken over", extra={"job": held.job_id})

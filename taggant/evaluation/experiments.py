@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field, PositiveInt
 
+from taggant.offers import Offer
 from taggant.options import Options, validated
 
 AttackName = Literal["boundary", "hopskipjump", "qeba", "surfree", "pgd"]
@@ -66,14 +67,14 @@ class Scenario:
         return self.target not in ("copy", "cut", "pair") or self.alpha is not None or self.untrained
 
 
-class Plan(Options):
+class Experiments(Options):
     examples: PositiveInt = 200
     side_examples: PositiveInt = 50
     attacks: tuple[AttackName, ...] = tuple(BUDGETS)
     budgets: dict[AttackName, PositiveInt] = BUDGETS
-    experiments: tuple[Experiment, ...] = ("tracing", "collusion", "bare", "false-accusations", "evasion")
+    names: tuple[Experiment, ...] = ("tracing", "collusion", "bare", "false-accusations", "evasion")
     sources: PositiveInt = 5
-    # Really built: the sources, their victims, and for `paper` the innocent buyers too.
+    # Really built: the sources, their victims, and the innocent buyers too where secrets are trained.
     copies: int = Field(default=20, ge=4)
     buyers: list[int] = Field(default=[5, 100, 1000], min_length=1)
     pooled_buyers: int = Field(default=10_000, ge=2)
@@ -97,7 +98,7 @@ class Plan(Options):
                 for scenario in each(["pgd"], target=target, strength=strength)
             ],
         }
-        return list(dict.fromkeys(scenario for name in self.experiments for scenario in by_experiment[name]))
+        return list(dict.fromkeys(scenario for name in self.names for scenario in by_experiment[name]))
 
 
 _PRESETS: dict[Preset, dict[str, Any]] = {
@@ -106,7 +107,7 @@ _PRESETS: dict[Preset, dict[str, Any]] = {
         "side_examples": 10,
         "copies": 6,
         "budgets": BUDGETS | {"boundary": 10_000},
-        "experiments": ["tracing", "collusion", "bare", "false-accusations"],
+        "names": ["tracing", "collusion", "bare", "false-accusations"],
         "innocent_cases": 2000,
     },
     "standard": {},
@@ -118,15 +119,17 @@ _PRESETS: dict[Preset, dict[str, Any]] = {
     },
 }
 # Each innocent buyer costs a trained tracer, and there are no p-values to test.
-_FOR_PAPER_RECIPE: dict[str, Any] = {
+_FOR_TRAINED_SECRETS: dict[str, Any] = {
     "copies": 11,
     "buyers": [2, 5, 10],
     "pooled_buyers": 10,
-    "experiments": ["tracing", "alpha", "untrained", "bare"],
+    "names": ["tracing", "alpha", "untrained", "bare"],
 }
 
 
-def make_plan(preset: Preset, recipe: str, **overrides: Any) -> Plan:
-    values = _PRESETS[preset] | (_FOR_PAPER_RECIPE if recipe == "paper" else {})
+def choose_experiments(preset: Preset, offer: Offer, **overrides: Any) -> Experiments:
+    values = _PRESETS[preset] | (_FOR_TRAINED_SECRETS if offer.trains_secrets else {})
     budgets = values.get("budgets", BUDGETS) | (overrides.pop("budgets", None) or {})
-    return validated(Plan, values | {name: value for name, value in overrides.items() if value} | {"budgets": budgets})
+    return validated(
+        Experiments, values | {name: value for name, value in overrides.items() if value} | {"budgets": budgets}
+    )

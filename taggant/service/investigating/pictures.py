@@ -6,8 +6,9 @@ from taggant.errors import NotFound
 from taggant.inputs.images import data_url, image_at_size, png_of
 from taggant.store.tables import Case, Model
 
-from .lookup import find
-from .site import Site
+from ..core.lookup import find
+from ..core.site import Site
+from ..selling.loaded import recipe_of
 
 GUESSES = 4
 
@@ -17,7 +18,7 @@ def preview(site: Site, model_reference: str, data: bytes, name: str) -> dict[st
     with site.reading() as session:
         model = find(session, Model, model_reference)
     pixels, _ = image_at_size(data, name, model.spec["size"])
-    scores = site.loaded.recipe(model).run(pixels[None])[0]
+    scores = recipe_of(site, model).run(pixels[None])[0]
     return {
         "picture": data_url(png_of(pixels)),
         "guesses": scores.topk(min(GUESSES, len(scores))).indices.tolist(),

@@ -10,9 +10,9 @@ from sqlalchemy.orm import Session
 from taggant.errors import Conflict, Damaged, InvalidInput
 from taggant.record.signing import sha256
 from taggant.settings import Settings
-from taggant.store.tables import Base, Buyer, Model, Tracer
+from taggant.store.tables import Base, Buyer, Model, StoredSecret
 
-from .site import Site
+from ..core.site import Site
 
 ROWS_AT_ONCE = 500
 
@@ -63,7 +63,7 @@ def _copy(source: Site, target: Site) -> None:
                 for rows in (
                     reader.execute(select(table).execution_options(yield_per=ROWS_AT_ONCE)).mappings().partitions()
                 ):
-                    for row in rows if table is Tracer.__table__ else ():
+                    for row in rows if table is StoredSecret.__table__ else ():
                         if sha256(row["safetensors"]) != row["sha256"]:
-                            raise Damaged(f"the tracer of copy {row['copy_id']} is damaged, so keep your older backups")
+                            raise Damaged(f"the secret of copy {row['copy_id']} is damaged, so keep your older backups")
                     writer.execute(insert(table), [dict(row) for row in rows])

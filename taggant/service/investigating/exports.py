@@ -6,33 +6,35 @@ from typing import Any
 from taggant.errors import Conflict, InvalidInput
 from taggant.inputs.images import data_url
 from taggant.record.bundle import ARBITER_FILES, write_bundle
-from taggant.record.report import LIMITS, METHODS, render_report
+from taggant.record.report import LIMITS, render_report
 from taggant.record.signing import sha256
-from taggant.store.tables import Buyer, Copy, Tracer
+from taggant.store.tables import Buyer, Copy, StoredSecret
 
-from . import journal, wording
-from .building import commitments
-from .cases import FIGURES, finding_of, get_case
-from .lookup import find
+from ..core import journal
+from ..core.lookup import find
+from ..core.site import Site
+from ..core.views import Actor
+from ..selling.building import commitments
+from . import wording
+from .cases import FIGURES, attempt_of, get_case
 from .pictures import picture
-from .site import Site
-from .views import Actor, CaseView
+from .views import CaseView
 
 
-def case_report(site: Site, case_id: str, attempt: int | None = None, buyer: str | None = None) -> str:
-    return _report(site, _contents(site, get_case(site, case_id, attempt, limit=None), buyer, for_arbiter=False)[0])
+def case_report(site: Site, case_id: str, number: int | None = None, buyer: str | None = None) -> str:
+    return _report(site, _contents(site, get_case(site, case_id, number, limit=None), buyer, for_arbiter=False)[0])
 
 
 def case_bundle(
     site: Site,
     actor: Actor,
     case_id: str,
-    attempt: int | None = None,
+    number: int | None = None,
     buyer: str | None = None,
     for_arbiter: bool = False,
 ) -> bytes:
     """For an arbiter it holds the unmarked classifier and the buyer's secret."""
-    case, files = _contents(site, get_case(site, case_id, attempt, limit=None), buyer, for_arbiter)
+    case, files = _contents(site, get_case(site, case_id, number, limit=None), buyer, for_arbiter)
     for exhibit in case["exhibits"]:
         for name, digest in (
             (exhibit["file"], exhibit["sha256"]),
@@ -58,8 +60,8 @@ def _contents(
     if view.status != "ready":
         raise Conflict(f"this trace has no result: it is {view.status}")
     with site.reading() as session:
-        finding = finding_of(session, view.id, view.attempt)
-        model = finding.case.model
+        attempt = attempt_of(session, view.id, view.attempt)
+        model = attempt.case.model
         files: dict[str, bytes] = {}
         buyer_id = find(session, Buyer, buyer).id if buyer else next(iter(view.named), None)
         row = next((row for row in view.ranking if row.named and row.buyer_id == buyer_id), None)
@@ -68,12 +70,12 @@ def _contents(
         case: dict[str, Any] = {
             "id": view.id,
             "attempt": view.attempt,
-            "traced_at": finding.created_at.isoformat(timespec="seconds"),
-            "asked_by": finding.asked_by,
+            "traced_at": attempt.created_at.isoformat(timespec="seconds"),
+            "asked_by": attempt.asked_by,
             "model": {"id": model.id, "name": model.name, "recipe": model.recipe},
             "classifier": model.spec,
             "verdict": view.verdict,
-            "summary": wording.summary(finding, model, [row.buyer_name] if row else [], None),
+            "summary": wording.summary(attempt, model, [row.buyer_name] if row else [], None),
             "notices": view.notices + [f"{len(view.named) - 1} other buyers are named too."] * (len(view.named) > 1),
             "level": view.level,
             "exhibits": [
@@ -86,15 +88,15 @@ def _contents(
             ],
             "accused": None,
             "candidates": [each.model_dump(include={"rank", *FIGURES}) for each in view.ranking],
-            "method": METHODS[model.recipe],
+            "method": model.offer.method,
             "limits": LIMITS,
-            "versions": finding.versions,
+            "versions": attempt.versions,
             "journal_head": journal.head(session),
         }
         if row is None:
             return case, files
 
-        copy, tracer = session.get_one(Copy, row.copy_id), session.get_one(Tracer, row.copy_id)
+        copy, tracer = session.get_one(Copy, row.copy_id), session.get_one(StoredSecret, row.copy_id)
         assert copy.manifest and copy.first_downloaded_at and model.recipe_file
         case["accused"] = {
             "name": row.buyer_name,

@@ -1,4 +1,4 @@
-"""Names, and finding and paging records."""
+"""Names, and attempt and paging records."""
 
 import unicodedata
 from collections.abc import Callable

@@ -8,9 +8,9 @@ import torch
 from taggant.tracing import Exhibit, Keyring, keyring_of, trace
 from taggant.tracing.copies import as_pixels
 
-from .examples import sources_of
-from .plan import Plan, Scenario
-from .study import Study, Tensors, roles
+from .attacking import sources_of
+from .experiments import Experiments, Scenario
+from .workspace import Tensors, Workspace, roles
 
 POOLED = "saved, ten pooled"
 WITH_ORIGINAL = "saved, with original"
@@ -18,19 +18,21 @@ UNNAMED_VICTIM = "harmful, victim not named"
 
 
 @dataclass(frozen=True)
-class Case:
+class Trial:
     form: str
     buyers: int
     first: bool
     identified: bool
     innocent_named: bool
     transfers: bool
-    # The source's, then each innocent copy's. Kept for the smallest cases of saved images.
+    # The source's, then each innocent copy's. Kept for the smallest trials of saved images.
     dols: list[float] = field(default_factory=list)
 
 
-def load_group(study: Study, plan: Plan, scenario: Scenario, group: int) -> Tensors:
-    return safetensors.torch.load_file(study.group_path(scenario, group, sources_of(scenario, plan), plan.copies))
+def load_group(workspace: Workspace, experiments: Experiments, scenario: Scenario, group: int) -> Tensors:
+    return safetensors.torch.load_file(
+        workspace.group_path(scenario, group, sources_of(scenario, experiments), experiments.copies)
+    )
 
 
 def exhibits_in(kept: Tensors, form: str, with_original: bool = False) -> list[Exhibit]:
@@ -45,25 +47,27 @@ def exhibits_in(kept: Tensors, form: str, with_original: bool = False) -> list[E
     ]
 
 
-def trace_group(study: Study, plan: Plan, scenario: Scenario, group: int) -> list[Case]:
-    kept, recipe = load_group(study, plan, scenario, group), study.recipe_for(scenario)
-    source, victim, partner = roles(group, sources_of(scenario, plan), plan.copies)
+def trace_group(workspace: Workspace, experiments: Experiments, scenario: Scenario, group: int) -> list[Trial]:
+    kept, recipe = load_group(workspace, experiments, scenario, group), workspace.recipe_for(scenario)
+    source, victim, partner = roles(group, sources_of(scenario, experiments), experiments.copies)
     culprits = [source, partner] if scenario.target == "pair" else [source]
-    random = study.random("line-up", scenario.label, group)
+    random = workspace.random("line-up", scenario.label, group)
 
     def line_up(buyers: int, known: list[int]) -> Keyring:
-        if recipe.name == "paper":
-            others = random.permutation([index for index in range(plan.copies) if index not in (*known, victim)])
-            return keyring_of([study.secret(int(index), scenario.untrained) for index in (*known, *others)][:buyers])
-        strangers = study.strangers(max(plan.pooled_buyers, *plan.buyers))["key"]
-        start = random.integers(len(strangers) - buyers + 1)
-        known_keys = keyring_of([study.secret(index) for index in known])["key"]
-        return {"key": torch.cat([known_keys, strangers[start : start + buyers - len(known)]])}
+        if recipe.offer.trains_secrets:
+            others = random.permutation([index for index in range(experiments.copies) if index not in (*known, victim)])
+            return keyring_of(
+                [workspace.secret(int(index), scenario.untrained) for index in (*known, *others)][:buyers]
+            )
+        strangers = workspace.strangers(max(experiments.pooled_buyers, *experiments.buyers))
+        start = random.integers(max(experiments.pooled_buyers, *experiments.buyers) - buyers + 1)
+        first = keyring_of([workspace.secret(index) for index in known])
+        return {name: torch.cat([first[name], rest[start:][: buyers - len(known)]]) for name, rest in strangers.items()}
 
-    def case(form: str, exhibits: list[Exhibit], buyers: int, transfers: bool = False) -> Case:
+    def trial(form: str, exhibits: list[Exhibit], buyers: int, transfers: bool = False) -> Trial:
         result = trace(recipe, exhibits, line_up(buyers, [*culprits, victim] if form == UNNAMED_VICTIM else culprits))
         guilty = range(len(culprits))
-        return Case(
+        return Trial(
             form,
             buyers,
             first=result.ranking[0] in guilty,
@@ -73,19 +77,19 @@ def trace_group(study: Study, plan: Plan, scenario: Scenario, group: int) -> lis
             dols=result.scores.dol[:10].tolist() if form == "saved" else [],
         )
 
-    buyers = sorted(count for count in plan.buyers if count > len(culprits))
+    buyers = sorted(count for count in experiments.buyers if count > len(culprits))
     middle, most = buyers[(len(buyers) - 1) // 2 :][:1], buyers[-1:]
     saved = exhibits_in(kept, "saved")
     transfers = kept["transfers"][kept["saved.reached"]].tolist()
-    cases = [
-        case("saved", [each], count, moved) for each, moved in zip(saved, transfers, strict=True) for count in buyers
+    trials = [
+        trial("saved", [each], count, moved) for each, moved in zip(saved, transfers, strict=True) for count in buyers
     ]
     # Each row's name, the kept form, and its numbers of buyers.
     rows = [("harmful", "harmful", most if scenario.is_side else buyers)]
     if not scenario.is_side:
         rows += [(form, form, middle) for form in ("float", "harmful-jpeg", "harmful-jpeg-subsampled")]
-        rows += [(UNNAMED_VICTIM, "harmful", middle)] + [(WITH_ORIGINAL, "saved", most)] * (recipe.name == "keyed")
+        rows += [(UNNAMED_VICTIM, "harmful", middle)] + [(WITH_ORIGINAL, "saved", most)] * recipe.offer.has_p_values
     for name, form, counts in rows:
         exhibits = exhibits_in(kept, form, with_original=name == WITH_ORIGINAL)
-        cases += [case(name, [exhibit], count) for exhibit in exhibits for count in counts]
-    return [*cases, case(POOLED, saved, plan.pooled_buyers)] if saved else cases
+        trials += [trial(name, [exhibit], count) for exhibit in exhibits for count in counts]
+    return [*trials, trial(POOLED, saved, experiments.pooled_buyers)] if saved else trials

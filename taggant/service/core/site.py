@@ -1,10 +1,10 @@
 """One deployment: its database, its files, and the way to wake its workers."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, lru_cache, partial
+from typing import Any, TypeVar
 
 from sqlalchemy import text
 from sqlalchemy.exc import OperationalError
@@ -15,9 +15,7 @@ from taggant.settings import Settings, settings_from_environment
 from taggant.store.database import Database
 from taggant.store.storage import open_storage
 
-if TYPE_CHECKING:
-    from .loaded import LoadedModels
-
+Loaded = TypeVar("Loaded")
 RUN_JOB = "taggant.run_job"
 log = logging.getLogger(__name__)
 
@@ -28,6 +26,7 @@ class Site:
         settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.database = Database(settings.database_url or f"sqlite:///{settings.home / 'taggant.db'}")
         self.files = open_storage(settings.storage_url, settings.home)
+        self._remembered: dict[object, Callable[[str], Any]] = {}
         with _database_faults():
             self.database.migrate()
 
@@ -49,11 +48,9 @@ class Site:
         with self.reading() as session:
             session.execute(text("SELECT 1"))
 
-    @cached_property
-    def loaded(self) -> "LoadedModels":
-        from .loaded import LoadedModels
-
-        return LoadedModels(self)
+    def remembering(self, load: Callable[["Site", str], Loaded], most: int) -> Callable[[str], Loaded]:
+        """`load` for this site, keeping its `most` latest results for as long as the site lives."""
+        return self._remembered.setdefault(load, lru_cache(most)(partial(load, self)))
 
     @cached_property
     def _broker(self) -> Any:

@@ -10,18 +10,19 @@ from taggant import limits
 from taggant.errors import Conflict, InvalidInput, TooLarge
 from taggant.inputs.images import image_at_size
 from taggant.inputs.labels import Labels
-from taggant.store.tables import Buyer, Case, Copy, Exhibit, Finding, Model, new_id
+from taggant.store.tables import Attempt, Buyer, Case, Copy, Model, StoredExhibit, new_id
 
-from . import jobs, journal, work
-from .lookup import clean_name, find, is_fit
-from .site import Site
-from .views import Actor
+from ..core import jobs, journal
+from ..core.leases import perform
+from ..core.lookup import clean_name, find, is_fit
+from ..core.site import Site
+from ..core.views import Actor
+from .attempts import trace_attempt
 
 # A trace that is expected to take longer is left to a worker.
 REQUEST_SECONDS = 20
-# The passes of the classifier that one exhibit costs, and the seconds that one buyer adds to it.
+# The passes of the classifier that one exhibit costs.
 PASSES_AN_EXHIBIT = 30
-SECONDS_A_BUYER = {"keyed": 5e-6, "paper": 5e-4}
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Submitted:
     original: Upload | None = None
 
 
-def in_step(
+def pair_with_labels(
     images: Sequence[Upload], true_labels: Sequence[str], attacked: Sequence[str], originals: Sequence[Upload]
 ) -> list[Submitted]:
     """Pair repeated fields. One label may stand for all the images, and an empty entry means none."""
@@ -98,28 +99,26 @@ def submit(
         for exhibit in exhibits:
             exhibit.number = len(case.exhibits) + 1
             case.exhibits.append(exhibit)
-        finding = Finding(
+        attempt = Attempt(
             id=new_id(),
-            attempt=len(case.findings) + 1,
+            number=len(case.attempts) + 1,
             exhibit_count=len(case.exhibits),
-            victim_ids=sorted(victim_ids.union(*(earlier.victim_ids for earlier in case.findings))),
+            victim_ids=sorted(victim_ids.union(*(earlier.victim_ids for earlier in case.attempts))),
             asked_by=actor.name,
         )
-        case.findings.append(finding)
+        case.attempts.append(attempt)
         session.add(case)
         hashes = [[exhibit.sha256, exhibit.original_sha256] for exhibit in exhibits]
-        journal.record(session, actor.name, "evidence submitted", case.id, attempt=finding.attempt, files=hashes)
-        seconds = len(case.exhibits) * (
-            PASSES_AN_EXHIBIT * model.seconds_an_image + sold * SECONDS_A_BUYER[model.recipe]
-        )
+        journal.record(session, actor.name, "evidence submitted", case.id, attempt=attempt.number, files=hashes)
+        seconds = len(case.exhibits) * (PASSES_AN_EXHIBIT * model.seconds_an_image + sold * model.offer.seconds_a_buyer)
         # Claimed in the same commit, so that no worker takes a trace that is about to be done here.
-        held = jobs.enqueue(site, session, "trace", finding.id, claimed=wait or seconds < REQUEST_SECONDS)
+        held = jobs.enqueue(site, session, "trace", attempt.id, claimed=wait or seconds < REQUEST_SECONDS)
     if held:
-        work.run_claimed(site, held)
-    return case.id, finding.attempt
+        perform(site, held, trace_attempt)
+    return case.id, attempt.number
 
 
-def _checked(model: Model, each: Submitted) -> Exhibit:
+def _checked(model: Model, each: Submitted) -> StoredExhibit:
     name = "".join(filter(is_fit, each.image.name))[-limits.NAME_LENGTH :].strip() or "image"
     labels, size = Labels(model.spec["class_names"]), model.spec["size"]
     _, resized = image_at_size(each.image.data, name, size)
@@ -131,4 +130,4 @@ def _checked(model: Model, each: Submitted) -> Exhibit:
     )
     if true == attacked:
         raise InvalidInput(f"{name}: the attacked label is the same as the true label")
-    return Exhibit(file_name=name, true_label=true, attacked_label=attacked, resized=resized)
+    return StoredExhibit(file_name=name, true_label=true, attacked_label=attacked, resized=resized)

@@ -13,10 +13,12 @@ from taggant.progress import Progress
 from taggant.store.tables import Model, new_id
 from taggant.tracing import dump_recipe, fit_recipe
 
-from . import jobs, journal
-from .lookup import clean_name, name_key
-from .site import Site
-from .views import Actor, ModelView
+from ..core import jobs, journal
+from ..core.lookup import clean_name, name_key
+from ..core.site import Site
+from ..core.views import Actor
+from .loaded import samples_of
+from .views import ModelView
 
 
 def add_model(
@@ -71,7 +73,7 @@ def fit_model(site: Site, held: jobs.Claim, progress: Progress) -> None:
         model = session.get_one(Model, held.job_id)
     classifier = restore_classifier(ClassifierSpec(**model.spec), site.files.get(model.network_file))
     marking = validated(Marking, {name: getattr(model, name) for name in Marking.model_fields})
-    recipe = fit_recipe(classifier, *site.loaded.samples(model), marking)
+    recipe = fit_recipe(classifier, *samples_of(site, model), marking)
     recipe_file = site.files.put(dump_recipe(recipe))
     with site.writing() as session:
         jobs.finish(site, session, held)

@@ -28,7 +28,7 @@ from taggant.tracing import (
 )
 from taggant.tracing.copies import accuracy
 
-from .plan import Scenario
+from .experiments import Scenario
 
 Tensors = dict[str, Tensor]
 
@@ -37,7 +37,7 @@ def save_tensors(path: Path, tensors: Tensors) -> None:
     write_whole(path, safetensors.torch.save({name: value.contiguous().clone() for name, value in tensors.items()}))
 
 
-def start_study(folder: Path, seller: Inspected, held_out: Inspected | None, marking: Marking, seed: int) -> None:
+def prepare_workspace(folder: Path, seller: Inspected, held_out: Inspected | None, marking: Marking, seed: int) -> None:
     """Fit the recipe on the seller's samples. Without held-out samples, half of the seller's are set aside."""
     cut = len(seller.labels) if held_out else len(seller.labels) // 2
     samples = {
@@ -64,7 +64,7 @@ def start_study(folder: Path, seller: Inspected, held_out: Inspected | None, mar
     write_whole(folder / "study.json", identity.encode())
 
 
-class Study:
+class Workspace:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         described = json.loads((folder / "study.json").read_text())

@@ -11,10 +11,11 @@ from taggant import limits
 from taggant.errors import Conflict, Forbidden, NotFound, TooLarge
 from taggant.store.tables import Buyer, Copy, Job, Model, new_id, now
 
-from . import jobs, journal
-from .lookup import PAGE, find, is_fit, paged
-from .site import Site
-from .views import Actor, CopyView, Page
+from ..core import jobs, journal
+from ..core.lookup import PAGE, find, is_fit, paged
+from ..core.site import Site
+from ..core.views import Actor, Page
+from .views import CopyView
 
 _SHOWN = ("id", "model_id", "buyer_id", "status", "error", "sha256", "size", "accuracy", "accuracy_cost")
 

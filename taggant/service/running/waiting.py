@@ -5,15 +5,15 @@ import time
 
 from taggant.progress import Progress, no_progress
 
-from . import jobs
-from .site import Site
+from ..core import jobs
+from ..core.site import Site
 
 POLL_SECONDS = 0.05
 # A running worker takes a job within this time, and spares this process the import of torch.
 HEAD_START_SECONDS = 0.3
 
 
-def see_through(site: Site, job_id: str, progress: Progress = no_progress) -> None:
+def wait_for_job(site: Site, job_id: str, progress: Progress = no_progress) -> None:
     """Return when the job has ended, doing it here unless a worker is at it."""
     start_at = time.monotonic() + (0 if "torch" in sys.modules else HEAD_START_SECONDS)
     while True:

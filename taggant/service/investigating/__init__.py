@@ -1,0 +1,1 @@
+"""Evidence, cases and their exports."""

@@ -1,0 +1,22 @@
+"""Run one job. Both kinds of worker, and the command line, come through here."""
+
+from taggant.progress import Progress, no_progress
+
+from ..core import jobs
+from ..core.leases import Handler, perform
+from ..core.site import Site
+from ..investigating.attempts import trace_attempt
+from ..selling.building import build_copy
+from ..selling.registration import fit_model
+
+HANDLERS: dict[str, Handler] = {
+    "fit": fit_model,
+    "build": build_copy,
+    "trace": trace_attempt,
+}
+
+
+def run(site: Site, job_id: str, progress: Progress = no_progress) -> None:
+    """Do the job if it is waiting. Running it twice, or in two places at once, is harmless."""
+    if held := jobs.claim(site, job_id):
+        perform(site, held, HANDLERS[held.kind], progress)

@@ -1,0 +1,1 @@
+"""Models, buyers and their copies."""
