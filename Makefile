@@ -7,7 +7,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --disable-pip-version-check --no-compile --editable '.[test]'
+	$(BIN)/pip install --disable-pip-version-check --editable '.[test]'
 	touch $@
 
 demo: install

@@ -1,4 +1,4 @@
-# Needs POSTGRES_PASSWORD and TAGGANT_ADMIN_TOKEN, in .env or the environment. See docs/deployment.md.
+# `docker compose up` needs nothing else. See docs/deployment.md.
 name: taggant
 
 x-taggant: &taggant
@@ -6,12 +6,23 @@ x-taggant: &taggant
   environment:
     TAGGANT_HOME: /var/lib/taggant
     TAGGANT_DATABASE_URL: postgresql://taggant@postgres:5432/taggant
-    # Outside the URL, so that it needs no escaping.
-    PGPASSWORD: ${POSTGRES_PASSWORD:?set POSTGRES_PASSWORD in .env}
+    TAGGANT_DATABASE_PASSWORD_FILE: /secrets/database
     TAGGANT_BROKER_URL: redis://redis:6379/0
-    TAGGANT_ADMIN_TOKEN: ${TAGGANT_ADMIN_TOKEN:?set TAGGANT_ADMIN_TOKEN in .env}
+    # Each of these is passed on if .env or the shell sets it.
+    TAGGANT_ADMIN_TOKEN:
+    TAGGANT_DEVICE:
+    TAGGANT_LEASE_SECONDS:
+    TAGGANT_STORAGE_URL:
+    AWS_ACCESS_KEY_ID:
+    AWS_SECRET_ACCESS_KEY:
+    AWS_SESSION_TOKEN:
+    AWS_REGION:
+    AWS_ENDPOINT:
+    FORWARDED_ALLOW_IPS:
   volumes:
     - files:/var/lib/taggant
+    - secrets:/secrets:ro
+    - ${TAGGANT_BACKUPS:-backups}:/backups
   init: true
   restart: unless-stopped
   depends_on:
@@ -19,6 +30,25 @@ x-taggant: &taggant
     redis: {condition: service_healthy}
 
 services:
+  # Keeps the database's password in a volume: the one given, or else one made at first start.
+  password:
+    build: .
+    environment:
+      POSTGRES_PASSWORD:
+    command:
+      - sh
+      - -ec
+      - |
+        umask 077
+        cd /secrets
+        if [ -n "$$POSTGRES_PASSWORD" ] || [ ! -s database ]; then
+          printf %s "$${POSTGRES_PASSWORD:-$$(python -c 'import secrets; print(secrets.token_hex())')}" > new
+          sync new
+          mv new database
+        fi
+    volumes:
+      - secrets:/secrets
+
   migrate:
     <<: *taggant
     command: [taggant, migrate]
@@ -46,16 +76,19 @@ services:
     image: postgres:17
     environment:
       POSTGRES_USER: taggant
-      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set POSTGRES_PASSWORD in .env}
+      POSTGRES_PASSWORD_FILE: /secrets/database
     volumes:
       - database:/var/lib/postgresql/data
+      - secrets:/secrets:ro
+    depends_on:
+      password: {condition: service_completed_successfully}
     restart: unless-stopped
     healthcheck:
       # Over TCP, since the image first starts a temporary server on its socket alone.
       test: [CMD, pg_isready, -h, 127.0.0.1, -U, taggant]
       interval: 5s
 
-  # It carries only job ids, which are sent again if lost, so it keeps nothing.
+  # Its messages only wake workers, and are sent again if lost, so it keeps nothing.
   redis:
     image: redis:7
     command: [redis-server, --save, ""]
@@ -65,5 +98,7 @@ services:
       interval: 5s
 
 volumes:
+  backups:
   database:
   files:
+  secrets:

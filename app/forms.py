@@ -1,6 +1,5 @@
-"""The uploads and downloads that the API and the console share."""
+"""The uploads and exports that the API and the console share."""
 
-import re
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -9,18 +8,18 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import anyio
-from fastapi import File, Query, Request, Response, UploadFile
-from fastapi.responses import FileResponse
+from fastapi import File, Query, Response, UploadFile
+from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, Field
 
 from taggant import limits
 from taggant.errors import TooLarge
+from taggant.files import PARTIAL
 from taggant.options import Marking, Policy, RecipeName, preprocessing_from_text, validated
 from taggant.service.core.site import Site
 from taggant.service.core.views import Actor
 from taggant.service.investigating import exports
 from taggant.service.investigating.evidence import Upload, pair_with_labels, submit
-from taggant.service.selling import copies
 from taggant.service.selling.registration import add_model
 from taggant.service.selling.views import ModelView
 
@@ -56,7 +55,7 @@ class ModelForm(BaseModel):
     level: str | None = None
 
     def register(self, site: Site, actor: Actor) -> ModelView:
-        with tempfile.NamedTemporaryFile(dir=site.settings.home, prefix=".partial-") as samples:
+        with tempfile.NamedTemporaryFile(dir=site.settings.scratch, prefix=PARTIAL) as samples:
             shutil.copyfileobj(self.samples.file, samples)
             samples.flush()
             return add_model(
@@ -116,23 +115,12 @@ def attachment(data: bytes | str, name: str, media_type: str) -> Response:
     return Response(data, media_type=media_type, headers={"content-disposition": f'attachment; filename="{name}"'})
 
 
-def bundle_file(
+async def bundle_file(
     site: Site, actor: Actor, case_id: str, attempt: int | None, buyer: str | None, for_arbiter: bool = False
 ) -> Response:
-    bundle = exports.case_bundle(site, actor, case_id, attempt, buyer, for_arbiter)
+    bundle = await with_tensors(exports.case_bundle, site, actor, case_id, attempt, buyer, for_arbiter)
     return attachment(bundle, f"case-{case_id}{'-arbiter' if for_arbiter else ''}.zip", "application/zip")
 
 
-class _CopyFile(FileResponse):
-    # Each chunk is a trip to a thread, so small ones would cost more than the sending.
-    chunk_size = 512 * 1024
-
-
-def download(request: Request, site: Site, actor: Actor, copy_id: str) -> Response:
-    path, digest = copies.file_of(site, actor, copy_id)
-    headers = {"etag": f'"{digest}"'}
-    if digest in re.findall(r"[0-9a-f]{64}", request.headers.get("if-none-match", "")):
-        return Response(status_code=304, headers=headers)
-    if request.method == "GET":
-        copies.record_download(site, actor, copy_id, request.headers.get("range"))
-    return _CopyFile(path, headers=headers, media_type="application/octet-stream", filename=f"taggant-{copy_id}.pt")
+async def report_page(site: Site, case_id: str, attempt: int | None, buyer: str | None) -> Response:
+    return HTMLResponse(await with_tensors(exports.case_report, site, case_id, attempt, buyer), headers=REPORT_HEADERS)

@@ -1,7 +1,5 @@
 """Who may call a route, and how much they may send. Both are settled before the body is read."""
 
-import time
-from collections import deque
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Annotated, Any, ClassVar
@@ -12,46 +10,16 @@ from starlette.concurrency import run_in_threadpool
 from starlette.types import Message
 
 from taggant import limits
-from taggant.errors import Forbidden, TooManySignIns, Unauthenticated
-from taggant.service.core import access
+from taggant.errors import Forbidden, Unauthenticated
 from taggant.service.core.site import Site
 from taggant.service.core.views import Actor, Role
+
+from .sign_in_limit import SignInLimiter
 
 ADMIN: tuple[Role, ...] = ("admin",)
 SELLER: tuple[Role, ...] = ("admin", "investigator")
 ANY_ROLE: tuple[Role, ...] = ("admin", "investigator", "buyer")
 BUYER: tuple[Role, ...] = ("buyer",)
-REMEMBERED_ADDRESSES = 10_000
-
-
-class SignInLimiter:
-    """Refuses an address that keeps guessing. Only a token that a person chose can be guessed at all."""
-
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        self._failures: dict[str, deque[float]] = {}
-        self._known: set[str] = set()
-
-    def admit(self, request: Request, token: str) -> Actor:
-        address = request.client.host if request.client else ""
-        failures = self._failures.get(address, deque(maxlen=limits.FAILED_SIGN_INS_A_MINUTE))
-        is_barred = len(failures) == failures.maxlen and failures[0] > time.monotonic() - 60
-        try:
-            actor = access.authenticate(self._site, token)
-        except Unauthenticated:
-            if not is_barred:
-                if len(self._failures) > REMEMBERED_ADDRESSES:
-                    self._failures.clear()
-                self._failures.setdefault(address, failures).append(time.monotonic())
-                raise
-        else:
-            # So one guesser behind a shared address does not lock out those who hold real tokens.
-            if actor is not access.CONFIGURED_ADMIN:
-                return actor
-            if address in self._known or not is_barred:
-                self._known.add(address)
-                return actor
-        raise TooManySignIns("too many failed sign-ins; wait a minute")
 
 
 class GuardedRoute(APIRoute):
@@ -65,8 +33,8 @@ class GuardedRoute(APIRoute):
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not token.strip():
             raise Unauthenticated("send a token as 'Authorization: Bearer TOKEN'")
-        sign_in_limiter: SignInLimiter = request.app.state.sign_in_limiter
-        return sign_in_limiter.admit(request, token.strip())
+        limiter: SignInLimiter = request.app.state.sign_in_limiter
+        return limiter.admit(request, token.strip())
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()

@@ -19,6 +19,8 @@ SAFE_HEADERS = {
     "cache-control": "no-store",
 }
 METHODS = ("GET", "HEAD", "POST", "DELETE")
+# Registrations and downloads take minutes.
+BUCKETS = (*Histogram.DEFAULT_BUCKETS[:-1], 20, 30, 60, 120, 300, 600, 1800, 3600)
 log = logging.getLogger("taggant.http")
 
 
@@ -30,6 +32,7 @@ class Metrics:
             "Time to answer",
             ["method", "route", "status"],
             registry=self._registry,
+            buckets=BUCKETS,
         )
         self._jobs = Gauge("taggant_jobs", "Jobs in the whole deployment", ["kind", "status"], registry=self._registry)
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from taggant.errors import TaggantError
+from taggant.text import printable
 
 from .console.pages import PREFIX, error_page
 
@@ -25,8 +26,8 @@ class Problem(BaseModel):
 
 
 def problem(request: Request, status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
-    detail = detail.encode(errors="replace").decode()
-    if request.url.path.startswith(PREFIX):
+    detail = printable(detail)
+    if request.scope["path"].startswith(PREFIX):
         return error_page(request, status, detail)
     body = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
     return JSONResponse(body.model_dump(), status, headers or HEADERS.get(status), MEDIA_TYPE)

@@ -4,7 +4,6 @@ python -m benchmarks.speed [--keys 1000 10000 100000] OPTIONS OF `taggant models
 """
 
 import argparse
-import dataclasses
 import itertools
 import os
 import subprocess
@@ -22,7 +21,6 @@ from taggant.demo.local import Client, free_port, wait_for
 from taggant.inputs.images import png_of
 from taggant.service.selling.loaded import samples_of
 from taggant.store.tables import Copy, Model
-from taggant.tracing import Recipe
 
 from .bench import Bench, bench_for, megabytes, seconds, side_by_side
 
@@ -45,14 +43,13 @@ class Speed:
     def __init__(self, bench: Bench) -> None:
         self.bench = bench
         (self.keyed, self.keyed_recipe), (self.paper, paper_recipe) = map(bench.register, ("keyed", "paper"))
-        self.untrained: Recipe = dataclasses.replace(paper_recipe, settings=paper_recipe.settings | {"epochs": 0})
         images, labels = samples_of(bench.site, self.keyed)
         # Under a wrong label any image is a mistake, and so takes the path that real evidence takes.
         self.few, self.pixels, self.label = images[:4], images[:1] / 255, int(labels[0] == 0)
         self.suspect = bench.folder / "suspect.png"
         self.suspect.write_bytes(png_of(self.pixels[0]))
-        self.secrets = [self.untrained.draw_secret(self.few) for _ in range(PAPER_BUYERS)]
-        self.tracers = [self.untrained.build(secret).tracer for secret in self.secrets]
+        self.secrets = [paper_recipe.untrained_secret(self.few) for _ in range(PAPER_BUYERS)]
+        self.tracers = [paper_recipe.build(secret).tracer for secret in self.secrets]
 
     @torch.no_grad()
     def plain_loop(self, buyers: int) -> float:

@@ -3,9 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from .text import printable
+
 
 class TaggantError(Exception):
     status = 400
+
+    def __str__(self) -> str:
+        # Messages quote names from users' files.
+        return printable(super().__str__())
 
 
 class Unauthenticated(TaggantError):
@@ -42,6 +48,12 @@ class Damaged(TaggantError):
     status = 500
 
 
+class Drifted(TaggantError):
+    """A library no longer makes of a stored model what it made on the day of registration."""
+
+    status = 500
+
+
 class Unavailable(TaggantError):
     """Something that the service depends on is down or full. Trying again later may work."""
 
@@ -56,7 +68,7 @@ class CopyRejected(TaggantError):
 
 def summary(error: BaseException) -> str:
     """A library's error as one short line."""
-    return " ".join(str(error).split())[:300] or type(error).__name__
+    return printable(" ".join(str(error).split())[:300]) or type(error).__name__
 
 
 @contextmanager

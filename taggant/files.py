@@ -1,17 +1,21 @@
 import errno
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+# How the name of a file or folder begins until it is complete.
+PARTIAL = ".partial-"
 
 
 @contextmanager
 def writing_whole(path: Path) -> Iterator[BinaryIO]:
     """The file appears complete or not at all, and only its owner can read it."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=".partial-")
+    descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=PARTIAL)
     try:
         with os.fdopen(descriptor, "wb") as file:
             yield file
@@ -33,8 +37,29 @@ def write_whole(path: Path, data: bytes) -> None:
         file.write(data)
 
 
+def refuse_existing(*paths: Path) -> None:
+    """For paths that a user gave, which may hold something that they want to keep."""
+    for path in paths:
+        if path.exists():
+            raise FileExistsError(errno.EEXIST, "the file exists already", str(path))
+
+
 def write_new(path: Path, data: bytes) -> None:
-    """For a path that a user gave, which may hold something that they want to keep."""
-    if path.exists():
-        raise FileExistsError(errno.EEXIST, "the file exists already", str(path))
+    refuse_existing(path)
     write_whole(path, data)
+
+
+def untouched_since(path: Path, moment: float) -> bool:
+    """False too if another process has just removed it."""
+    with suppress(FileNotFoundError):
+        return all(each.lstat().st_mtime < moment for each in (path, *path.rglob("*")))
+    return False
+
+
+def remove_partials(folder: Path, before: float) -> int:
+    """Remove what writers that were killed before then left in this very folder. Gives how many."""
+    stale = [path for path in folder.glob(f"{PARTIAL}*") if untouched_since(path, before)]
+    for path in stale:
+        shutil.rmtree(path, ignore_errors=True)
+        path.unlink(missing_ok=True)
+    return len(stale)

@@ -20,6 +20,7 @@ Deviation = Annotated[float, Field(gt=0)]
 ClassName = Annotated[str, Field(min_length=1, max_length=limits.NAME_LENGTH, pattern=r"^[^\x00-\x1f]*$")]
 
 DEFAULT_LEVEL = 0.001
+HIGHEST_LEVEL = 0.05
 
 
 class Options(BaseModel):
@@ -35,7 +36,9 @@ class Marking(Options):
 
 
 class Policy(Options):
-    level: float = Field(default=DEFAULT_LEVEL, gt=0, le=0.05, description="The chance of a false accusation a case.")
+    level: float = Field(
+        default=DEFAULT_LEVEL, gt=0, le=HIGHEST_LEVEL, description="The chance of a false accusation a case."
+    )
 
 
 class Preprocessing(Options):
@@ -47,8 +50,18 @@ class Preprocessing(Options):
     class_names: list[ClassName] | None = None
 
 
+class Resizing(Options):
+    """As torch's `interpolate` takes them."""
+
+    mode: Literal["bilinear", "bicubic"]
+    antialias: bool
+
+
 class ClassifierSpec(Options):
-    """With the stored network, this makes a registered classifier again."""
+    """With the stored network, this makes a registered classifier again.
+
+    A default is what a format meant that did not store the field, so it must never change.
+    """
 
     kind: NetworkKind
     architecture: str | None
@@ -58,6 +71,9 @@ class ClassifierSpec(Options):
     class_names: list[str]
     grey: bool
     gives_probabilities: bool
+    # The shares of red, green and blue in what a grey model is given.
+    luma: tuple[float, float, float] = (0.299, 0.587, 0.114)
+    resizing: Resizing = Resizing(mode="bilinear", antialias=True)
 
 
 class Training(Options):

@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 
 import numpy as np
 import pytest
@@ -100,7 +99,6 @@ def case(seller, sale):
 def postgres():
     with servers.Postgres() as server:
         yield server.ready()
-    shutil.rmtree(server.folder)
 
 
 @pytest.fixture(scope="session")

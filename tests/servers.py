@@ -1,4 +1,4 @@
-"""Real PostgreSQL, Redis and S3 servers on free ports of this machine."""
+"""Real PostgreSQL, Redis, S3 and nginx servers on free ports of this machine."""
 
 import os
 import secrets
@@ -21,7 +21,7 @@ START_SECONDS = 60
 
 def program(name):
     """Its path. A missing one skips the test, or fails it in CI."""
-    debians = os.pathsep.join(map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)))
+    debians = os.pathsep.join(map(str, [*sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True), "/usr/sbin"]))
     if found := shutil.which(name) or shutil.which(name, path=debians):
         return found
     (pytest.fail if os.environ.get("REQUIRE_PROGRAMS") else pytest.skip)(f"{name} is not installed")
@@ -77,10 +77,10 @@ class Process:
 
 
 class Postgres(Process):
-    def __init__(self):
+    def __init__(self, password=None):
         initdb, postgres = program("initdb"), program("postgres")
         # It refuses to run as root, and pytest's own folders are closed to other users.
-        self.folder, self.port, self.password = Path(tempfile.mkdtemp()), free_port(), secrets.token_hex()
+        self.folder, self.port, self.password = Path(tempfile.mkdtemp()), free_port(), password or secrets.token_hex()
         user = {"user": "nobody"} if os.geteuid() == 0 else {}
         (self.folder / "password").write_text(self.password)
         if user:
@@ -90,6 +90,10 @@ class Postgres(Process):
         subprocess.run([initdb, *setup, data], check=True, capture_output=True, **options)
         command = [postgres, "-D", data, "-p", self.port, "-h", "127.0.0.1", "-k", ""]
         super().__init__(command, self.folder / "log", self._answers, **options)
+
+    def __exit__(self, *_):
+        self.kill()
+        shutil.rmtree(self.folder)
 
     def url(self, database="postgres"):
         return f"postgresql://taggant:{self.password}@127.0.0.1:{self.port}/{database}"
@@ -136,3 +140,24 @@ class S3(Process):
         httpx.post(f"http://127.0.0.1:{self.ports['filer']}/buckets/{name}/", trust_env=False).raise_for_status()
         address = {"AWS_ENDPOINT": f"http://127.0.0.1:{self.ports['s3']}"}
         return self.keys | address | {"TAGGANT_STORAGE_URL": f"s3://{name}"}
+
+
+class HttpsProxy(Process):
+    """nginx with the location that the docs give, which puts the service under a path of its own."""
+
+    def __init__(self, folder, upstream):
+        port, nginx = free_port(), program("nginx")
+        self.url = f"https://127.0.0.1:{port}/taggant"
+        certificate = "req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -keyout key.pem -out certificate.pem"
+        subprocess.run([program("openssl"), *certificate.split()], cwd=folder, check=True, capture_output=True)
+        documented = (Path(__file__).parents[1] / "docs/deployment.md").read_text().split("```nginx")[1].split("```")[0]
+        scratch = "".join(f"{kind}_temp_path .;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+        (folder / "nginx.conf").write_text(
+            f"""daemon off; master_process off; pid nginx.pid; events {{}}
+            http {{ access_log off; {scratch} server {{
+                listen 127.0.0.1:{port} ssl; ssl_certificate certificate.pem; ssl_certificate_key key.pem;
+                {documented.replace("http://127.0.0.1:8000", upstream)}
+            }} }}"""
+        )
+        command = [nginx, "-p", folder, "-c", "nginx.conf", "-e", "stderr", *["-g", "user root;"] * (os.geteuid() == 0)]
+        super().__init__(command, folder / "nginx.log", lambda: listens(port))

@@ -23,7 +23,7 @@ SIGNED_IN = SELLER | {"owner", "other buyer"}
 ANYBODY = SIGNED_IN | {"stranger", "revoked"}
 # Written out apart from the routers, so that a new or moved route fails here until somebody decides.
 OPEN_TO = {
-    ("GET /", "GET /healthz", "GET /console/sign-in", "POST /console/sign-in"): ANYBODY,
+    ("GET /", "GET /console", "GET /healthz", "GET /console/sign-in", "POST /console/sign-in"): ANYBODY,
     (
         "GET /v1/public-key", "GET /v1/copies", "GET /console/", "GET /console/public-key", "POST /console/sign-out",
     ): SIGNED_IN,
@@ -98,7 +98,9 @@ def test_nobody_reaches_what_is_not_theirs(caller, seller, sale):
         method, path = route.split()
         response = client.request(method, path.format(**ids | {"model_id": "none"} if "to-all" in path else ids))
         assert response.status_code < 500, route
-        sent_away = response.headers.get("location") == "/console/sign-in" and "set-cookie" not in response.headers
+        sent_away = (
+            response.headers.get("location", "").endswith("console/sign-in") and "set-cookie" not in response.headers
+        )
         hidden = response.status_code == 404 and "to-all" not in path
         if response.status_code not in (401, 403, 429) and not sent_away and not hidden:
             reached.add(route)
@@ -137,11 +139,24 @@ def test_a_body_of_unstated_length_is_limited_too(seller):
 def test_guessing_is_stopped_for_that_address_alone(seller):
     transport = httpx.HTTPTransport(local_address="127.0.0.1")
     guesser = httpx.Client(base_url=seller.url, transport=transport, headers={"X-Forwarded-For": "192.0.2.1"})
+    # Having signed in once earns no further guesses.
+    assert guesser.get("/v1/models", headers={"Authorization": seller.http.headers["authorization"]}).is_success
     tries = range(limits.FAILED_SIGN_INS_A_MINUTE + 1)
     statuses = [guesser.get("/v1/models", headers=bearing(f"guess-{n}")).status_code for n in tries]
     assert statuses == [401] * limits.FAILED_SIGN_INS_A_MINUTE + [429]
     assert guesser.get("/v1/models", headers={"Authorization": seller.http.headers["authorization"]}).status_code == 429
     assert seller.http.get("/v1/models").status_code == 200
+
+
+def test_guesses_from_one_ipv6_network_are_counted_together(seller):
+    for number in range(limits.FAILED_SIGN_INS_A_MINUTE + 1):
+        response = seller.http.get("/v1/models", headers=bearing("guess") | {"X-Forwarded-For": f"2001:db8::{number}"})
+    assert response.status_code == 429
+
+
+@pytest.mark.parametrize("path", ["/console/sign-in", "/console/nothing", "/v1/models/none", "/console"])
+def test_a_malformed_host_is_no_crash(path, seller):
+    assert seller.http.get(path, headers={"Host": "[bad"}).status_code < 500
 
 
 def test_the_console_guards_its_cookie_forms_and_pages(seller, sale):
@@ -150,7 +165,12 @@ def test_the_console_guards_its_cookie_forms_and_pages(seller, sale):
     assert re.search("HttpOnly.*SameSite=strict", response.headers["set-cookie"])
     assert "default-src 'none'" in client.get("/console/my-copies").headers["content-security-policy"]
     assert client.get("/v1/copies").status_code == 401
-    for foreign in ({"Origin": "http://127.0.0.1:1"}, {"Origin": ""}, {"Sec-Fetch-Site": "same-site"}):
+    for foreign in (
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": ""},
+        {"Origin": "http://[bad"},
+        {"Sec-Fetch-Site": "same-site"},
+    ):
         assert client.post("/console/sign-out", headers=foreign).status_code == 403
     assert client.get("/console/my-copies").status_code == 200
 

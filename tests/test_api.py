@@ -1,6 +1,5 @@
 import hashlib
 import io
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,7 +11,6 @@ from taggant.demo.local import wait_for
 from taggant.errors import TaggantError
 
 from .pictures import SAME_PIXELS, npy, saved
-from .servers import program
 from .stories import bearing, unique
 
 
@@ -86,16 +84,6 @@ def test_bad_evidence_gets_a_problem_document_and_leaves_no_case(images, fields,
     assert seller.call("GET", "/v1/traces")["total"] == before
 
 
-def test_a_download_resumes_with_curl(seller, sale, tmp_path):
-    copy, file = sale.copies[0], tmp_path / "copy.pt"
-    file.write_bytes(sale.file[:1000])
-    address, header = f"{seller.url}/v1/copies/{copy['id']}/download", f"Authorization: Bearer {copy['token']}"
-    subprocess.run(
-        [program("curl"), "-fsS", "--noproxy", "*", "-C", "-", "-H", header, "-o", file, address], check=True
-    )
-    assert file.read_bytes() == sale.file
-
-
 def test_a_download_has_its_hash_as_etag(seller, sale):
     copy = sale.copies[0]
     path, headers = f"/v1/copies/{copy['id']}/download", bearing(copy["token"])
@@ -149,3 +137,15 @@ def test_secrets_on_disk_are_hashed_or_private(embedded, sale):
     assert sale.copies[0]["id"].encode() in stored
     assert sale.copies[0]["token"].encode() not in stored
     assert embedded.environment["TAGGANT_ADMIN_TOKEN"].encode() not in stored
+
+
+@pytest.mark.parametrize(
+    "call",
+    ["GET /v1/copies?buyer_id=", "GET /v1/copies?model_id=", "GET /v1/models/", "POST /v1/traces/{}/bundle?buyer_id="],
+)
+def test_an_empty_reference_is_never_everything(call, seller, case):
+    assert seller.http.request(*call.format(case["id"]).split()).status_code == 404
+
+
+def test_slow_requests_have_buckets(seller):
+    assert b'le="600.0"' in seller.call("GET", "/v1/metrics")

@@ -2,15 +2,17 @@
 
 import csv
 import io
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from taggant.demo.buyer import forge
 from taggant.demo.digits import NAMES
+from taggant.inputs.images import png_of
 
-from .servers import program
-from .stories import unique
+from .servers import HttpsProxy, program
+from .stories import register, unique
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 expect.set_options(timeout=60_000)
@@ -23,18 +25,36 @@ def browser():
         yield playwright.chromium.launch(executable_path=path, args=QUIET)
 
 
-@pytest.fixture
-def sign_in(browser, embedded):
-    faults, contexts = [], []
+@pytest.fixture(scope="module", params=["embedded", "on PostgreSQL behind an HTTPS proxy"])
+def front(request, tmp_path_factory):
+    """A deployment, and the address at which a browser reaches it."""
+    if request.param == "embedded":
+        deployment = request.getfixturevalue("embedded")
+        yield deployment, deployment.seller.url
+        return
+    deployment = request.getfixturevalue("scaled")
+    with HttpsProxy(tmp_path_factory.mktemp("proxy"), deployment.seller.url) as proxy:
+        yield deployment, proxy.ready().url
 
-    def signed_in(token=embedded.environment["TAGGANT_ADMIN_TOKEN"]):
-        contexts.append(context := browser.new_context(base_url=embedded.seller.url))
+
+@pytest.fixture
+def admin(front):
+    return front[0].seller
+
+
+@pytest.fixture
+def sign_in(browser, front):
+    (deployment, url), faults, contexts = front, [], []
+
+    def signed_in(token=deployment.environment["TAGGANT_ADMIN_TOKEN"]):
+        contexts.append(context := browser.new_context(base_url=f"{url}/console/", ignore_https_errors=True))
         page = context.new_page()
         page.on("pageerror", faults.append)
         page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
-        page.on("request", lambda r: r.url.startswith((embedded.seller.url, "data:")) or faults.append(r.url))
+        page.on("request", lambda r: r.url.startswith((f"{url}/", "data:")) or faults.append(r.url))
         page.on("dialog", lambda dialog: dialog.accept() if dialog.type == "confirm" else faults.append(dialog))
-        page.goto("/")
+        page.on("response", lambda response: response.status == 404 and faults.append(response.url))
+        page.goto(f"{url}/")
         page.get_by_label("Token").fill(token)
         page.keyboard.press("Enter")
         expect(page.get_by_role("button", name="Sign out")).to_be_visible()
@@ -114,23 +134,36 @@ def test_from_sign_in_to_a_verdict_and_its_report_by_keyboard(sign_in, digits):
     expect(page.locator("body")).not_to_contain_text(names[1])
 
 
-def test_a_buyer_is_suspended_reinstated_and_given_a_new_token(sign_in, seller):
-    buyer, page = seller.call("POST", "/v1/buyers", json={"name": unique("buyer")}), sign_in()
+def test_a_buyer_is_suspended_reinstated_and_given_a_new_token(sign_in, admin):
+    buyer, page = admin.call("POST", "/v1/buyers", json={"name": unique("buyer")}), sign_in()
     buyers_page = sign_in(buyer["token"])
-    page.goto(f"/console/buyers/{buyer['id']}")
+    page.goto(f"buyers/{buyer['id']}")
     for button, badge in (("Suspend", "Suspended"), ("Reinstate", "Active")):
         press(page, button)
         expect(page.locator("h1 .badge")).to_have_text(badge)
     press(page, "Replace token")
     expect(page.locator(".token")).to_contain_text("tgt_")
+    press(page, "Done")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Buyers")
     buyers_page.reload()
     expect(buyers_page.get_by_role("heading", level=1)).to_have_text("Sign in")
 
 
-def test_no_page_is_wider_than_a_phone(sign_in, sale, case):
-    page = sign_in()
+def test_the_cookie_stays_with_the_console_and_ends_at_sign_out(sign_in, front):
+    page, address = sign_in(), urlsplit(front[1])
+    (cookie,) = page.context.cookies()
+    assert (cookie["path"], cookie["secure"]) == (f"{address.path}/console", address.scheme == "https")
+    page.goto(f"{front[1]}/console")
+    press(page, "Sign out")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Sign in")
+    assert page.context.cookies() == []
+
+
+def test_no_page_is_wider_than_a_phone(sign_in, admin, digits):
+    page, model = sign_in(), register(admin, digits)
+    copy, case = admin.sell(model["id"], unique("buyer")), admin.trace(model["id"], [png_of(digits.images[0])], [0])
     page.set_viewport_size({"width": 360, "height": 700})
-    own = [f"models/{sale.model['id']}", f"buyers/{sale.copies[0]['buyer_id']}", f"cases/{case['id']}"]
+    own = [f"models/{model['id']}", f"buyers/{copy['buyer_id']}", f"cases/{case['id']}"]
     for path in ("models", "new-model", "buyers", "cases", "journal", "tokens", *own, f"{own[-1]}/report"):
-        page.goto(f"/console/{path}")
+        page.goto(path)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path

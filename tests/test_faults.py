@@ -11,14 +11,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
-from celery import Celery
 from obstore.store import S3Store
 from sqlalchemy import func, select, update
 
 from taggant.demo.local import wait_for
 from taggant.errors import TaggantError
 from taggant.inputs.images import png_of
-from taggant.service.core.site import RUN_JOB
 from taggant.service.running import work
 from taggant.store.tables import Job, JournalEntry, StoredSecret
 
@@ -155,7 +153,7 @@ def test_a_job_is_delivered_twice(shop):
     job_id = shop.order()["id"]
     for _ in range(2):
         if shop.deployment.is_scaled:
-            Celery(broker=shop.site.settings.broker_url, set_as_current=False).send_task(RUN_JOB, [job_id])
+            shop.site.broker.announce(1)
         else:
             work.run(shop.site, job_id)
     shop.settle()

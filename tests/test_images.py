@@ -11,8 +11,10 @@ from PIL import Image
 
 from taggant import limits
 from taggant.errors import InvalidInput, TaggantError, TooLarge
-from taggant.inputs.images import decode_image, image_at_size
+from taggant.inputs.images import decode_image, image_for
 from taggant.inputs.labels import Labels
+from taggant.options import Resizing
+from taggant.tracing.copies import as_pixels
 
 from .pictures import SAME_PIXELS, npy, png_chunks, saved
 
@@ -23,9 +25,13 @@ EXPECTED = torch.from_numpy(PIXELS).permute(2, 0, 1) / 255
 GREY = PIXELS[..., 0]
 
 
+def pixels_of(data, name):
+    return as_pixels(decode_image(data, name))
+
+
 @pytest.mark.parametrize("form", SAME_PIXELS)
 def test_the_same_pixels_decode_alike(form):
-    assert torch.equal(decode_image(SAME_PIXELS[form](PIXELS), "wrong-extension.gif"), EXPECTED)
+    assert torch.equal(pixels_of(SAME_PIXELS[form](PIXELS), "wrong-extension.gif"), EXPECTED)
 
 
 @pytest.mark.parametrize(
@@ -34,28 +40,32 @@ def test_the_same_pixels_decode_alike(form):
     ids=["png", "16-bit", "tiff", "npy", "npy with a channel"],
 )
 def test_grey_becomes_three_equal_channels(data):
-    assert torch.allclose(decode_image(data, "grey"), EXPECTED[:1].expand(3, -1, -1), atol=1e-7)
+    assert torch.allclose(pixels_of(data, "grey"), EXPECTED[:1].expand(3, -1, -1), atol=1e-7)
 
 
 def test_floats_are_never_rounded():
     floats = random.random((3, 9, 9), np.float32)
-    assert np.array_equal(decode_image(npy(floats), "floats"), floats)
+    assert np.array_equal(pixels_of(npy(floats), "floats"), floats)
 
 
 def test_exif_rotation_is_applied():
     exif = Image.Exif()
     exif[0x0112] = 6
-    assert torch.equal(decode_image(saved(np.rot90(PIXELS), exif=exif), "turned"), EXPECTED)
+    assert torch.equal(pixels_of(saved(np.rot90(PIXELS), exif=exif), "turned"), EXPECTED)
 
 
 def test_cmyk_is_converted():
-    assert torch.equal(decode_image(saved(Image.fromarray(PIXELS).convert("CMYK"), "TIFF"), "cmyk"), EXPECTED)
+    assert torch.equal(pixels_of(saved(Image.fromarray(PIXELS).convert("CMYK"), "TIFF"), "cmyk"), EXPECTED)
 
 
-def test_another_size_is_resized_and_says_so():
-    pixels, resized = image_at_size(saved(PIXELS), "wide", (8, 8))
+def test_another_size_is_resized_as_the_model_says(inspected):
+    def read(**fields):
+        return image_for(inspected.spec.model_copy(update=fields), saved(PIXELS), "wide")
+
+    pixels, resized = read(size=(8, 8))
     assert resized and pixels.shape == (3, 8, 8)
-    assert not image_at_size(saved(PIXELS), "wide", (12, 20))[1]
+    assert not torch.allclose(pixels, read(size=(8, 8), resizing=Resizing(mode="bicubic", antialias=False))[0])
+    assert not read(size=(12, 20))[1]
 
 
 def npy_header(shape):
@@ -83,26 +93,26 @@ REFUSED = {
 @pytest.mark.parametrize("cause", REFUSED)
 def test_a_bad_image_is_refused_with_its_cause(cause):
     with pytest.raises(InvalidInput, match=cause):
-        decode_image(REFUSED[cause], "suspect")
+        pixels_of(REFUSED[cause], "suspect")
 
 
 @pytest.mark.parametrize("side", [6000, 100_000])
 def test_too_many_pixels_are_refused_from_the_header(side):
     header = struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0)
     with pytest.raises(TooLarge, match="pixels"):
-        decode_image(png_chunks(header, zlib.compress(b"")), "bomb")
+        pixels_of(png_chunks(header, zlib.compress(b"")), "bomb")
 
 
 def test_too_many_bytes_are_refused():
     with pytest.raises(TooLarge, match="MiB"):
-        decode_image(bytes(limits.IMAGE_BYTES + 1), "huge")
+        pixels_of(bytes(limits.IMAGE_BYTES + 1), "huge")
 
 
 @given(st.sampled_from(sorted(SAME_PIXELS)), st.integers(0, 150), st.binary(min_size=1, max_size=4))
 def test_a_damaged_file_gives_pixels_or_a_refusal(form, place, patch):
     data = SAME_PIXELS[form](PIXELS)
     try:
-        pixels = decode_image(data[:place] + patch + data[place + len(patch) :], "damaged")
+        pixels = pixels_of(data[:place] + patch + data[place + len(patch) :], "damaged")
     except TaggantError as error:
         assert "damaged" in str(error)
     else:

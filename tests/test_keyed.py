@@ -113,11 +113,13 @@ def test_the_waves_outlast_a_jpeg_with_subsampled_colour(keyed, digits):
 
 
 @pytest.mark.parametrize(("size", "probed"), [((32, 32), (16, 16)), ((28, 64), (14, 32)), ((224, 160), (56, 40))])
-def test_smooth_probes_reach_all_of_two_bands_and_none_of_the_third(size, probed):
+def test_smooth_probes_reach_all_of_two_bands_and_none_of_the_third(size, probed, keyed):
     generator = torch.Generator().manual_seed(0)
     images = torch.rand(8, 3, *size, generator=generator)
     pixels = images[:1].clone().requires_grad_()
-    bands = Features(fit_features(images, 0.013), 1024)(pixels)[0] @ torch.randn(1024, generator=generator)
+    bands = Features(fit_features(images, 0.013, 0.07), keyed.settings)(pixels)[0] @ torch.randn(
+        1024, generator=generator
+    )
     rows, columns = (torch.from_numpy(dct_basis(side)[:count]) for side, count in zip(size, probed, strict=True))
     gradients = [torch.autograd.grad(band, pixels, retain_graph=True)[0] for band in bands]
     reached = [float((rows @ gradient @ columns.T).norm() / gradient.norm()) for gradient in gradients]

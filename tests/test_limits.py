@@ -1,18 +1,21 @@
 """Input past a limit is refused by a server that has little memory to spare."""
 
 import io
+import re
 import resource
 import struct
 import zipfile
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from taggant import limits
 
-from .pictures import png_chunks
+from .pictures import png_chunks, saved
 from .stories import unique
 
 SPARE_BYTES = 512 * limits.MIB
@@ -72,3 +75,37 @@ def test_too_large_an_image(image, capped, sale):
 def test_too_large_samples(samples, status, capped, digits):
     files = {"weights": digits.model.read_bytes(), "samples": samples()}
     assert capped.http.post("/v1/models", files=files, data={"name": unique("large")}).status_code == status
+
+
+def frames(form):
+    if form == "zip":
+        frame = saved(np.zeros((1080, 1920, 3), np.uint8))
+        return archive_of({f"{n % 2}/{n}.png": frame for n in range(200)})
+    np.savez_compressed(file := io.BytesIO(), images=np.zeros((120, 1080, 1920, 3), np.uint8), labels=range(120))
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("form", ["zip", "npz"])
+def test_samples_too_large_for_any_model_are_refused_at_once(form, capped, digits):
+    without_size = safetensors.numpy.save(safetensors.numpy.load_file(digits.model))
+    files, fields = {"weights": without_size, "samples": frames(form)}, {"name": "x", "architecture": "small"}
+    assert "give the model's input size" in capped.http.post("/v1/models", files=files, data=fields).text
+
+
+def test_large_samples_are_shrunk_as_they_are_read(capped, digits):
+    files = {"weights": digits.model.read_bytes(), "samples": frames("zip")}
+    assert "percent" in capped.http.post("/v1/models", files=files, data={"name": "x"}).text
+
+
+def test_many_exports_of_a_large_exhibit_keep_to_the_bound_of_traces(embedded, sale):
+    seller, process = embedded.seller, Path(f"/proc/{embedded.apis[0].child.pid}")
+    case = seller.trace(sale.model["id"], [saved(np.zeros((5000, 5000, 3), np.uint8))], [0])
+
+    def peak():
+        return int(re.search(r"VmHWM:\s*(\d+)", (process / "status").read_text())[1]) * 1024
+
+    (process / "clear_refs").write_text("5")
+    before, calls = peak(), [("GET", f"/v1/traces/{case['id']}/report"), ("POST", f"/v1/traces/{case['id']}/bundle")]
+    with ThreadPoolExecutor(10) as pool:
+        list(pool.map(lambda call: seller.call(*call), calls * 5))
+    assert peak() - before < 1024 * limits.MIB

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import pytest
 
 from taggant.demo.local import Client, free_port, wait_for
 
-from .servers import Process, Redis, program
+from .servers import Postgres, Process, Redis, program
 from .stories import end_to_end
 
 ROOT = Path(__file__).parents[1]
@@ -70,53 +71,80 @@ def test_the_demo_works_once_installed(source, request, tmp_path):
     assert culprit in output.splitlines()[-2] and "the culprit" in output
 
 
-def compose(secrets, *files):
+def compose(settings, *files):
     arguments = [part for name in ("docker-compose.yml", *files) for part in ("-f", ROOT / name)]
     command = [program("docker-compose"), "--env-file", os.devnull, *arguments, "config", "--format", "json"]
-    return subprocess.run(command, env=secrets, capture_output=True, text=True)
+    return json.loads(run(*command, env=settings))["services"]
 
 
-def test_compose_has_no_default_password_and_a_gpu_override():
-    secrets = {"POSTGRES_PASSWORD": "a", "TAGGANT_ADMIN_TOKEN": "b"}
-    for name in secrets:
-        assert f"set {name}" in compose(secrets | {name: ""}).stderr
-    services = json.loads(compose(secrets, "docker-compose.gpu.yml").stdout)["services"]
+def test_compose_needs_no_settings_and_has_a_gpu_override():
+    services = compose({}, "docker-compose.gpu.yml")
     assert services["worker"]["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
     assert [port["host_ip"] for service in services.values() for port in service.get("ports", ())] == ["127.0.0.1"]
+    volumes = {volume["target"] for volume in services["api"]["volumes"]}
+    owned = re.search("install -d -o taggant -m 700 (.*)", (ROOT / "Dockerfile").read_text())[1].split()
+    assert "/backups" in volumes and volumes == set(owned)
 
 
-def test_composes_own_commands_and_settings_run_the_service(from_wheel, postgres, digits, tmp_path):
-    token, port = "a token for the test", free_port()
-    described = compose({"POSTGRES_PASSWORD": postgres.password, "TAGGANT_ADMIN_TOKEN": token}).stdout
-    postgres.new_database("taggant")
+def test_the_documented_settings_reach_the_containers():
+    documented = set(re.findall(r"`((?:TAGGANT|AWS|FORWARDED)_\w+)`", (ROOT / "docs/deployment.md").read_text()))
+    composes_own = {"HOME", "DATABASE_URL", "DATABASE_PASSWORD_FILE", "BROKER_URL", "BACKUPS"}
+    given = dict.fromkeys(documented - {f"TAGGANT_{name}" for name in composes_own}, "given")
+    services = compose(given)
+    assert len(given) >= 8 and all(given.items() <= services[name]["environment"].items() for name in ("api", "worker"))
+
+
+def test_the_image_installs_dependencies_before_the_source_on_the_oldest_python():
+    lines, project = (ROOT / "Dockerfile").read_text(), tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert lines.index("--requirement") < lines.index("COPY . ") < lines.index("--no-deps")
+    assert project["requires-python"].startswith(">=" + re.search(r"python:([\d.]+)", lines)[1])
+    listing = re.search('python -c "(.*?)" >', lines)[1].replace("/source", str(ROOT))
+    assert run(sys.executable, "-c", listing).splitlines() == project["dependencies"]
+
+
+def test_composes_own_commands_and_settings_run_the_service(from_wheel, digits, tmp_path):
+    port, services = free_port(), compose({})
+    # Only what a container's own network and disk would provide is replaced.
+    local = {
+        "8000": port,
+        "/var/lib/taggant": tmp_path / "volume",
+        "/secrets": tmp_path,
+        "0.0.0.0": "127.0.0.1",
+        "$$": "$",
+    }
+
+    def here(text):
+        return re.sub("|".join(map(re.escape, local)), lambda match: str(local[match[0]]), text)
+
+    def options(name, **given):
+        path = os.pathsep.join([str(from_wheel), sysconfig.get_path("scripts"), os.defpath])
+        settings = {key: here(value) for key, value in services[name]["environment"].items() if value is not None}
+        return {"env": settings | given | {"PATH": path, "OMP_NUM_THREADS": "1"}, "cwd": tmp_path}
+
+    def password(**given):
+        run(*map(here, services["password"]["command"]), **options("password", **given))
+        return Path(here(services["postgres"]["environment"]["POSTGRES_PASSWORD_FILE"])).read_text()
+
+    def is_healthy(name):
+        kind, *check = map(here, services[name]["healthcheck"]["test"])
+        return not subprocess.run(check, shell=kind == "CMD-SHELL", capture_output=True, **options(name)).returncode
+
+    made = password()
+    assert len(made) == 64 and password() == made
+    assert password(POSTGRES_PASSWORD="of an earlier:.env") == "of an earlier:.env"
+    (tmp_path / "database").write_text(made)
     with ExitStack() as stack:
-        redis = stack.enter_context(Redis(tmp_path)).ready()
-        # Only what a container's own network and disk would provide is replaced.
-        local = {"8000": port, "postgres:5432": f"127.0.0.1:{postgres.port}", "redis:6379": f"127.0.0.1:{redis.port}"}
-        local |= {"/var/lib/taggant": tmp_path / "volume", "0.0.0.0": "127.0.0.1", "$$": "$"}
-        pattern = re.compile("|".join(map(re.escape, local)))
-        services = json.loads(described)["services"]
-
-        def here(text):
-            return pattern.sub(lambda match: str(local[match[0]]), text)
-
-        def options(name):
-            path = os.pathsep.join([str(from_wheel), sysconfig.get_path("scripts"), os.defpath])
-            settings = {
-                key: value if key == "PGPASSWORD" else here(value)
-                for key, value in services[name]["environment"].items()
-            }
-            return {"env": settings | {"PATH": path, "OMP_NUM_THREADS": "1"}, "cwd": tmp_path}
-
-        def is_healthy(name):
-            kind, *check = map(here, services[name]["healthcheck"]["test"])
-            return not subprocess.run(check, shell=kind == "CMD-SHELL", capture_output=True, **options(name)).returncode
-
+        redis, postgres = stack.enter_context(Redis(tmp_path)).ready(), stack.enter_context(Postgres(made)).ready()
+        postgres.new_database("taggant")
+        local |= {"postgres:5432": f"127.0.0.1:{postgres.port}", "redis:6379": f"127.0.0.1:{redis.port}"}
         run(*services["migrate"]["command"], **options("migrate"))
-        for name in ("api", "worker"):
-            stack.enter_context(
-                Process(map(here, services[name]["command"]), tmp_path / f"{name}.log", **options(name))
-            )
+        api, _ = (
+            stack.enter_context(Process(map(here, services[name]["command"]), tmp_path / name, **options(name)))
+            for name in ("api", "worker")
+        )
         wait_for(lambda: is_healthy("api") and is_healthy("worker"), 120, 1)
+        api.restart()
+        wait_for(lambda: is_healthy("api"), 120, 1)
+        (token,) = re.findall(r"tgt_[\w-]+", api.log.read_text())
         seller = Client(f"http://127.0.0.1:{port}", token)
         end_to_end(seller, seller, digits)

@@ -116,6 +116,18 @@ def test_the_seller_cannot_swap_a_secret_a_score_or_history(arbiters, difference
     assert "does not match its hash" in differences(resigned(files | {"journal.json": rewritten}))[0]
 
 
+@pytest.mark.parametrize(
+    ("level", "p_case", "difference"),
+    [(0.001, 0.002, "does not name a buyer"), (0.001, None, "does not name"), (0.01, 0.002, "the manifest 0.001")],
+)
+def test_the_seller_cannot_name_above_the_level_or_raise_it(level, p_case, difference, bundle, differences, resigned):
+    files = members(bundle)
+    case = json.loads(files["case.json"])
+    case["level"], case["accused"]["scores"]["p_case"] = level, p_case
+    (found,) = differences(resigned(files | {"case.json": json.dumps(case).encode()}))
+    assert difference in found
+
+
 @pytest.fixture
 def edit_a_restored_copy(embedded, case, taggant, home, tmp_path):
     embedded.run("backup", tmp_path / "backup")

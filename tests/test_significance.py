@@ -40,7 +40,7 @@ def test_p_values_hold_however_alike_the_exhibits_are(count, likeness, first_sha
     torch.manual_seed(count)
     vectors = torch.randn(count, LABELS, CHANNELS, LENGTH) + likeness * torch.randn(CHANNELS, LENGTH)
     shares = [first_share, (1 - first_share) / 2, (1 - first_share) / 2]
-    scores = weigh([probe_of(each, shares, selection) for each in vectors], torch.randn(2000, CHANNELS, LENGTH))
+    scores = weigh([probe_of(each, shares, selection) for each in vectors], torch.randn(2000, CHANNELS, LENGTH), 3)
     # The score is the p-value before it pays for redrawn keys, which would hide a small fault.
     assert_no_smaller_than_uniform((-scores.score).exp())
     assert (scores.p_if_victim >= scores.p_value).all()
@@ -51,6 +51,6 @@ def test_a_strong_exhibit_that_a_victim_explains_does_not_spoil_the_pool():
     plain, explained = probe_of(axes[0], [0.98, 0.01, 0.01], 0), probe_of(axes[1], [0.98, 0.01, 0.01], 100)
     key = torch.zeros(1, CHANNELS, LENGTH)
     key[0, 0, :2] = torch.tensor([7.0, 8.0])
-    alone, together = (weigh(probes, key).p_if_victim.item() for probes in ([plain], [explained, plain]))
+    alone, together = (weigh(probes, key, 3).p_if_victim.item() for probes in ([plain], [explained, plain]))
     # Two sizes of pool, and two pools of one.
     assert together / alone == pytest.approx(4)

@@ -1,1 +1,1 @@
-"""Two thin drivers of `taggant.service.running.work.run`."""
+"""Two thin drivers of `taggant.service.running.work.run_next`."""

@@ -7,9 +7,10 @@ from celery import Celery, signals
 
 from taggant.errors import InvalidInput
 from taggant.logs import log_as_json
-from taggant.service.core.site import RUN_JOB, Site
+from taggant.service.core.broker import RUN_NEXT_JOB
+from taggant.service.core.site import Site
 
-from .sweeper import sweep_in_background
+from .chores import sweep_in_background, tidy_in_background
 
 LONGEST_JOB_SECONDS = 6 * 3600
 
@@ -32,11 +33,11 @@ def _log_as_json(**_: Any) -> None:
     log_as_json()
 
 
-@app.task(name=RUN_JOB)
-def run_job(job_id: str) -> None:
+@app.task(name=RUN_NEXT_JOB)
+def run_next_job() -> None:
     from taggant.service.running import work
 
-    work.run(_site(), job_id)
+    work.run_next(_site())
 
 
 def main(concurrency: int) -> None:
@@ -45,4 +46,5 @@ def main(concurrency: int) -> None:
         raise InvalidInput("set TAGGANT_BROKER_URL; without a broker, `taggant serve` runs its own worker")
     app.conf.broker_url = site.settings.broker_url
     sweep_in_background(site)
+    tidy_in_background(site)
     app.worker_main(["--quiet", "worker", f"--concurrency={concurrency}", "--without-gossip", "--without-mingle"])

@@ -10,10 +10,9 @@ from contextlib import suppress
 
 from taggant.errors import Unavailable
 from taggant.logs import log_as_json
-from taggant.service.core import jobs
 from taggant.service.core.site import Site
 
-from .sweeper import sweep_in_background
+from .chores import sweep_in_background
 
 POLL_SECONDS = 0.1
 # Builds give way to requests.
@@ -50,8 +49,7 @@ def main() -> None:
     sweep_in_background(site)
     while True:
         try:
-            if job_id := jobs.next_queued(site):
-                work.run(site, job_id)
+            if work.run_next(site):
                 continue
         except Unavailable as error:
             logging.warning("no job taken: %s", error)

@@ -9,7 +9,7 @@ from taggant.service.core import journal
 from taggant.service.selling import buyers, copies
 from taggant.service.selling.views import BuyerWithToken
 
-from .. import forms
+from ..downloading import copy_file
 from ..forms import Offset, attachment, bytes_of
 from ..guard import ADMIN, ANY_ROLE, BUYER, SELLER, Caller, TheSite
 from .pages import ROWS, console_router, go_to, page
@@ -21,7 +21,7 @@ ROUTERS = (admin, seller, buyer, anyone)
 def _tokens_page(request: Request, holders: list[BuyerWithToken]) -> Response:
     # Tokens are not kept, so their file has to travel inside the page.
     sheet = base64.b64encode(as_csv(each.model_dump(include={"id", "name", "token"}) for each in holders)).decode()
-    return page(request, "new_tokens", holders=holders, sheet=sheet, back="/console/buyers")
+    return page(request, "new_tokens", holders=holders, sheet=sheet, back="buyers")
 
 
 @seller.get("/buyers")
@@ -47,8 +47,10 @@ def show_buyer(request: Request, site: TheSite, actor: Caller, buyer_id: str, of
 
 
 @admin.post("/buyers/{buyer_id}/suspension")
-def set_suspension(site: TheSite, actor: Caller, buyer_id: str, suspended: Annotated[bool, Form()]) -> Response:
-    return go_to(f"/buyers/{buyers.set_suspended(site, actor, buyer_id, suspended).id}")
+def set_suspension(
+    request: Request, site: TheSite, actor: Caller, buyer_id: str, suspended: Annotated[bool, Form()]
+) -> Response:
+    return go_to(request, f"/buyers/{buyers.set_suspended(site, actor, buyer_id, suspended).id}")
 
 
 @admin.post("/buyers/{buyer_id}/token")
@@ -64,7 +66,7 @@ def my_copies(request: Request, site: TheSite, actor: Caller, offset: Offset = 0
 
 @buyer.get("/copies/{copy_id}/download")
 def download(request: Request, site: TheSite, actor: Caller, copy_id: str) -> Response:
-    return forms.download(request, site, actor, copy_id)
+    return copy_file(request, site, actor, copy_id)
 
 
 @anyone.get("/copies/{copy_id}/manifest")

@@ -1,21 +1,20 @@
 from typing import Literal
 
 from fastapi import Request, Response, UploadFile
-from fastapi.responses import HTMLResponse
 
 from taggant import limits
 from taggant.inputs.tables import as_csv
-from taggant.service.investigating import cases, exports, pictures
+from taggant.service.investigating import cases, pictures
 from taggant.service.selling import models
 
 from ..forms import (
-    REPORT_HEADERS,
     AttemptNumber,
     Evidence,
     Offset,
     attachment,
     bundle_file,
     bytes_of,
+    report_page,
     with_tensors,
 )
 from ..guard import ADMIN, SELLER, Caller, TheSite
@@ -47,15 +46,15 @@ async def preview(site: TheSite, model_id: str, image: UploadFile) -> dict[str, 
 
 
 @seller.post("/models/{model_id}/cases")
-async def open_case(site: TheSite, actor: Caller, model_id: str, form: Evidence) -> Response:
+async def open_case(request: Request, site: TheSite, actor: Caller, model_id: str, form: Evidence) -> Response:
     case_id, _ = await with_tensors(form.submit, site, actor, model_reference=model_id)
-    return go_to(f"/cases/{case_id}")
+    return go_to(request, f"/cases/{case_id}")
 
 
 @seller.post("/cases/{case_id}/evidence")
-async def add_evidence(site: TheSite, actor: Caller, case_id: str, form: Evidence) -> Response:
+async def add_evidence(request: Request, site: TheSite, actor: Caller, case_id: str, form: Evidence) -> Response:
     await with_tensors(form.submit, site, actor, case_id=case_id)
-    return go_to(f"/cases/{case_id}")
+    return go_to(request, f"/cases/{case_id}")
 
 
 @seller.get("/cases/{case_id}")
@@ -89,19 +88,19 @@ def ranking_sheet(site: TheSite, case_id: str, attempt: AttemptNumber = None) ->
 
 
 @seller.get("/cases/{case_id}/report")
-def report(site: TheSite, case_id: str, attempt: AttemptNumber = None, buyer: str | None = None) -> Response:
-    return HTMLResponse(exports.case_report(site, case_id, attempt, buyer), headers=REPORT_HEADERS)
+async def report(site: TheSite, case_id: str, attempt: AttemptNumber = None, buyer: str | None = None) -> Response:
+    return await report_page(site, case_id, attempt, buyer)
 
 
 @seller.post("/cases/{case_id}/bundle")
-def bundle(
+async def bundle(
     site: TheSite, actor: Caller, case_id: str, attempt: AttemptNumber = None, buyer: str | None = None
 ) -> Response:
-    return bundle_file(site, actor, case_id, attempt, buyer)
+    return await bundle_file(site, actor, case_id, attempt, buyer)
 
 
 @admin.post("/cases/{case_id}/arbiter-bundle")
-def arbiter_bundle(
+async def arbiter_bundle(
     site: TheSite, actor: Caller, case_id: str, attempt: AttemptNumber = None, buyer: str | None = None
 ) -> Response:
-    return bundle_file(site, actor, case_id, attempt, buyer, for_arbiter=True)
+    return await bundle_file(site, actor, case_id, attempt, buyer, for_arbiter=True)

@@ -25,8 +25,8 @@ def new_model(request: Request) -> Response:
 
 
 @admin.post("/models")
-async def add_model(site: TheSite, actor: Caller, form: Annotated[ModelForm, File()]) -> Response:
-    return go_to(f"/models/{(await with_tensors(form.register, site, actor)).id}")
+async def add_model(request: Request, site: TheSite, actor: Caller, form: Annotated[ModelForm, File()]) -> Response:
+    return go_to(request, f"/models/{(await with_tensors(form.register, site, actor)).id}")
 
 
 @seller.get("/models/{model_id}")
@@ -39,11 +39,11 @@ def show_model(request: Request, site: TheSite, actor: Caller, model_id: str, of
 
 
 @admin.post("/models/{model_id}/issue")
-def issue(site: TheSite, actor: Caller, model_id: str, buyer: Annotated[str, Form()]) -> Response:
-    return go_to(f"/models/{copies.order_copies(site, actor, model_id, [buyer])[0].model_id}")
+def issue(request: Request, site: TheSite, actor: Caller, model_id: str, buyer: Annotated[str, Form()]) -> Response:
+    return go_to(request, f"/models/{copies.order_copies(site, actor, model_id, [buyer])[0].model_id}")
 
 
 @admin.post("/models/{model_id}/issue-to-all")
-def issue_to_all(site: TheSite, actor: Caller, model_id: str) -> Response:
+def issue_to_all(request: Request, site: TheSite, actor: Caller, model_id: str) -> Response:
     copies.order_copies(site, actor, model_id, copies.buyers_without_copy(site, model_id))
-    return go_to(f"/models/{models.get_model(site, model_id).id}")
+    return go_to(request, f"/models/{models.get_model(site, model_id).id}")

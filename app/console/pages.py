@@ -2,17 +2,17 @@
 
 from http import HTTPStatus
 from typing import Any
-from urllib.parse import urlsplit
 
 import jinja2
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
+from starlette.datastructures import URL
 
 from taggant import limits
 from taggant.errors import Forbidden
-from taggant.figures import shown
 from taggant.service.core import access
 from taggant.service.core.views import Actor, Role
+from taggant.text import shown
 
 from ..guard import GuardedRoute, guard
 
@@ -49,7 +49,7 @@ async def _refuse_other_sites(request: Request) -> None:
         return
     # Browsers send the first only over HTTPS or to loopback, and the second with every form.
     site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin", "")
-    if not (site == "same-origin" if site else urlsplit(origin).netloc == request.headers.get("host")):
+    if not (site == "same-origin" if site else origin.partition("://")[2] == request.headers.get("host")):
         raise Forbidden("this form was not sent from the console")
 
 
@@ -64,19 +64,27 @@ def console_router(roles: tuple[Role, ...] | None, body_limit: int = limits.OTHE
 
 
 def page(request: Request, template: str, status: int = 200, **values: Any) -> Response:
-    actor = getattr(request.state, "actor", None)
-    return HTMLResponse(
-        _templates.get_template(f"{template}.html").render(url=request.url, actor=actor, **values), status
-    )
+    values |= {
+        "actor": getattr(request.state, "actor", None),
+        "console": _way_to_console(request),
+        "section": request.scope["path"].removeprefix(PREFIX).strip("/").partition("/")[0],
+        "url": URL(f"?{request.query_params}"),
+    }
+    return HTMLResponse(_templates.get_template(f"{template}.html").render(values), status)
 
 
-def go_to(path: str) -> Response:
-    return RedirectResponse(PREFIX + path, 303)
+def go_to(request: Request, path: str) -> Response:
+    return RedirectResponse(_way_to_console(request) + path, 303)
 
 
 def error_page(request: Request, status: int, detail: str) -> Response:
-    if request.url.path == f"{PREFIX}/sign-in":
+    if request.scope["path"] == f"{PREFIX}/sign-in":
         return page(request, "sign_in", status, error=detail)
     if status == 401:
-        return go_to("/sign-in")
+        return go_to(request, "/sign-in")
     return page(request, "error", status, title=HTTPStatus(status).phrase, error=detail)
+
+
+def _way_to_console(request: Request) -> str:
+    """Every link is relative, so that the console works under whatever path a proxy gives it."""
+    return "../" * (request.scope["raw_path"].count(b"/") - 1) + PREFIX.lstrip("/")

@@ -38,11 +38,11 @@ def add_token(
         request,
         "new_tokens",
         holders=[access.add_token(site, actor, name, role, days)],
-        back="/console/tokens",
+        back="tokens",
     )
 
 
 @admin.post("/tokens/{token_id}/revoke")
-def revoke_token(site: TheSite, actor: Caller, token_id: str) -> Response:
+def revoke_token(request: Request, site: TheSite, actor: Caller, token_id: str) -> Response:
     access.revoke_token(site, actor, token_id)
-    return go_to("/tokens")
+    return go_to(request, "/tokens")

@@ -5,7 +5,7 @@ from fastapi import Form, Request, Response
 from taggant.service.core import access
 
 from ..guard import ANY_ROLE, Caller, TheSite
-from .pages import COOKIE, PREFIX, console_router, go_to, page
+from .pages import COOKIE, console_router, go_to, page
 
 public, anyone = console_router(None), console_router(ANY_ROLE)
 ROUTERS = (public, anyone)
@@ -19,11 +19,12 @@ def sign_in_page(request: Request) -> Response:
 @public.post("/sign-in")
 def sign_in(request: Request, site: TheSite, token: Annotated[str, Form()]) -> Response:
     request.app.state.sign_in_limiter.admit(request, token.strip())
-    response, is_https = go_to("/"), request.headers.get("origin", "").startswith("https:")
+    response, is_https = go_to(request, "/"), request.headers.get("origin", "").startswith("https:")
     response.set_cookie(
         COOKIE,
         access.sign_in(site, token.strip()),
-        path=PREFIX,
+        # So the browser keeps it to the folder of this page, wherever a proxy has put the console.
+        path=None,
         secure=is_https,
         httponly=True,
         samesite="strict",
@@ -34,11 +35,11 @@ def sign_in(request: Request, site: TheSite, token: Annotated[str, Form()]) -> R
 @anyone.post("/sign-out")
 def sign_out(request: Request, site: TheSite) -> Response:
     access.sign_out(site, request.cookies[COOKIE])
-    response = go_to("/sign-in")
-    response.delete_cookie(COOKIE, PREFIX)
+    response = go_to(request, "/sign-in")
+    response.set_cookie(COOKIE, max_age=0, path=None)
     return response
 
 
 @anyone.get("/")
-def home(actor: Caller) -> Response:
-    return go_to({"admin": "/models", "investigator": "/cases", "buyer": "/my-copies"}[actor.role])
+def home(request: Request, actor: Caller) -> Response:
+    return go_to(request, {"admin": "/models", "investigator": "/cases", "buyer": "/my-copies"}[actor.role])

@@ -7,10 +7,19 @@ from taggant import limits
 from taggant.service.core.lookup import PAGE
 from taggant.service.core.site import Site
 from taggant.service.core.views import Actor, Page
-from taggant.service.investigating import cases, exports
+from taggant.service.investigating import cases
 from taggant.service.investigating.views import CaseSummary, CaseView, Order
 
-from ..forms import REPORT_HEADERS, AttemptNumber, Evidence, EvidenceForm, Limit, Offset, bundle_file, with_tensors
+from ..forms import (
+    AttemptNumber,
+    Evidence,
+    EvidenceForm,
+    Limit,
+    Offset,
+    bundle_file,
+    report_page,
+    with_tensors,
+)
 from ..guard import ADMIN, SELLER, Caller, TheSite
 from .routing import api_router, file_of_type
 
@@ -73,21 +82,21 @@ def get_case(
 
 
 @seller.get("/traces/{case_id}/report", response_class=HTMLResponse)
-def report(site: TheSite, case_id: str, attempt: AttemptNumber = None, buyer_id: str | None = None) -> Response:
-    return HTMLResponse(exports.case_report(site, case_id, attempt, buyer_id), headers=REPORT_HEADERS)
+async def report(site: TheSite, case_id: str, attempt: AttemptNumber = None, buyer_id: str | None = None) -> Response:
+    return await report_page(site, case_id, attempt, buyer_id)
 
 
 @seller.post("/traces/{case_id}/bundle", response_class=Response, responses=file_of_type("application/zip"))
-def bundle(
+async def bundle(
     site: TheSite, actor: Caller, case_id: str, attempt: AttemptNumber = None, buyer_id: str | None = None
 ) -> Response:
     """Safe to hand to the accused."""
-    return bundle_file(site, actor, case_id, attempt, buyer_id)
+    return await bundle_file(site, actor, case_id, attempt, buyer_id)
 
 
 @admin.post("/traces/{case_id}/arbiter-bundle", response_class=Response, responses=file_of_type("application/zip"))
-def arbiter_bundle(
+async def arbiter_bundle(
     site: TheSite, actor: Caller, case_id: str, attempt: AttemptNumber = None, buyer_id: str | None = None
 ) -> Response:
     """Holds the unmarked classifier and the named buyer's secret."""
-    return bundle_file(site, actor, case_id, attempt, buyer_id, for_arbiter=True)
+    return await bundle_file(site, actor, case_id, attempt, buyer_id, for_arbiter=True)

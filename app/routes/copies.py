@@ -7,7 +7,7 @@ from taggant.service.core.views import Page
 from taggant.service.selling import copies
 from taggant.service.selling.views import CopyView
 
-from .. import forms
+from ..downloading import copy_file
 from ..forms import Limit, Offset
 from ..guard import ADMIN, ANY_ROLE, BUYER, Caller, TheSite
 from .routing import api_router, file_of_type
@@ -34,8 +34,8 @@ def list_copies(
     actor: Caller,
     offset: Offset = 0,
     limit: Limit = PAGE,
-    model_id: str = "",
-    buyer_id: str = "",
+    model_id: str | None = None,
+    buyer_id: str | None = None,
 ) -> Page[CopyView]:
     """A buyer sees only its own."""
     return copies.list_copies(site, actor, offset, limit, model_id, buyer_id)
@@ -57,4 +57,4 @@ _FILE = file_of_type("application/octet-stream", 200, 206) | {304: {"description
 @buyer.head("/copies/{copy_id}/download", response_class=Response, responses=_FILE, operation_id="describe_download")
 @buyer.get("/copies/{copy_id}/download", response_class=Response, responses=_FILE)
 def download(request: Request, site: TheSite, actor: Caller, copy_id: str) -> Response:
-    return forms.download(request, site, actor, copy_id)
+    return copy_file(request, site, actor, copy_id)

@@ -14,9 +14,10 @@ seller, anyone = api_router("operations", SELLER), api_router("operations", ANY_
 ROUTERS = (public, seller, anyone)
 
 
+@public.get("/console", include_in_schema=False)
 @public.get("/", include_in_schema=False)
 def home() -> Response:
-    return RedirectResponse("/console/")
+    return RedirectResponse("console/")
 
 
 @public.get("/healthz")

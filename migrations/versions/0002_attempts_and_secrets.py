@@ -1,4 +1,4 @@
-"""Call attempts, secrets and tries by those names."""
+"""Call attempts, secrets and tries by those names, and record scorings and partial downloads."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -15,6 +15,11 @@ def upgrade() -> None:
     with op.batch_alter_table("attempts") as attempts:
         attempts.drop_constraint("uq_findings_case_id_attempt")
         attempts.create_unique_constraint("uq_attempts_case_id_number", ["case_id", "number"])
+    op.add_column("attempts", sa.Column("scoring", sa.Integer()))
+    op.execute("UPDATE attempts SET scoring = 1 WHERE status = 'ready'")
+    op.add_column("attempts", sa.Column("unconfirmed", sa.JSON(), nullable=False, server_default="[]"))
+    op.add_column("copies", sa.Column("sent_spans", sa.JSON(), nullable=False, server_default="[]"))
+    op.add_column("copies", sa.Column("downloads_unknown", sa.Boolean(), nullable=False, server_default=sa.false()))
 
 
 def _rename_table(old: str, new: str, constraints: list[str]) -> None:

@@ -4,6 +4,7 @@ import gc
 import sys
 
 from taggant.errors import TaggantError
+from taggant.text import printable
 
 
 def main() -> None:
@@ -20,10 +21,10 @@ def main() -> None:
     except TyperException as error:
         # A group that is given no command answers with its help.
         message = error.format_message()
-        sys.exit(message if message.startswith("Usage:") else f"error: {message}")
+        sys.exit(message if message.startswith("Usage:") else f"error: {printable(' '.join(message.splitlines()))}")
     except TaggantError as error:
         sys.exit(f"error: {error}")
     except OSError as error:
-        sys.exit(f"error: {error.strerror or error}" + (f": {error.filename}" if error.filename else ""))
+        sys.exit(printable(f"error: {error.strerror or error}" + (f": {error.filename}" if error.filename else "")))
     finally:
         gc.freeze()

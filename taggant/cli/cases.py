@@ -74,10 +74,15 @@ def list_cases(offset: Offset = 0, limit: Limit = 100, as_json: AsJson = False) 
 def show_case(
     case_id: str, attempt: AttemptNumber = None, order: Order = "score", rows: Rows = None, as_json: AsJson = False
 ) -> None:
-    """Show a case's verdict and ranking."""
+    """Show a case's verdict and ranking. A trace that was interrupted is finished first."""
     from taggant.service.investigating import cases
+    from taggant.service.running import waiting
 
-    case = cases.get_case(open_site(), case_id, attempt, 0, rows or (100 if as_json else 10), order)
+    site = open_site()
+    with site.reading() as session:
+        job_id = cases.attempt_of(session, case_id, attempt).id
+    waiting.take_over_if_abandoned(site, job_id)
+    case = cases.get_case(site, case_id, attempt, 0, rows or (100 if as_json else 10), order)
     if case.status == "failed":
         raise TaggantError(f"the trace of case {case.id} failed: {case.error}")
     if as_json:

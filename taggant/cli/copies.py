@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from taggant.errors import CopyRejected
-from taggant.files import write_new
+from taggant.files import refuse_existing, write_whole, writing_whole
 from taggant.progress import part_of
 
 from .common import BuyerName, Limit, ModelName, Offset, open_site, operator, show
@@ -55,14 +55,18 @@ def list_copies(
 def export(model: ModelName, buyer: BuyerName, output: Annotated[Path, Option(help="The file to write.")]) -> None:
     """Save a buyer's copy, with its manifest beside it. This counts as that buyer's download."""
     from taggant.errors import NotFound
-    from taggant.service.selling import copies
+    from taggant.service.selling import copies, downloads
 
     site, actor = open_site(), operator()
     found = copies.list_copies(site, actor, model=model, buyer=buyer).items
     if not found:
         raise NotFound(f"{buyer} has no copy of {model}")
-    path, _ = copies.file_of(site, actor, found[0].id)
-    # Written first: a buyer can be accused only once it has had the file.
-    write_new(output, path.read_bytes())
-    copies.record_download(site, actor, found[0].id)
-    write_new(output.with_suffix(".manifest.json"), copies.manifest_of(site, actor, found[0].id).encode())
+    copy_id, manifest = found[0].id, output.with_suffix(".manifest.json")
+    file = downloads.file_of(site, actor, copy_id)
+    refuse_existing(output, manifest)
+    # Recorded once it is written and before it appears, so that neither a full disk nor a crash misleads a trace.
+    with writing_whole(output) as written:
+        written.write(file.path.read_bytes())
+        written.flush()
+        downloads.record_sending(site, actor, copy_id, 0, file.size)
+    write_whole(manifest, copies.manifest_of(site, actor, copy_id).encode())

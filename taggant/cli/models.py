@@ -54,8 +54,9 @@ def add(
             policy=policy,
             may_run_programs=True,
         )
-        checking(1)
-        waiting.wait_for_job(site, added.id, stages("Fitting the recipe"))
+        with waiting.cancelled_if_interrupted(site, added.id):
+            checking(1)
+            waiting.wait_for_job(site, added.id, stages("Fitting the recipe"))
     added = models.get_model(site, added.id)
     if added.error:
         raise InvalidInput(f"the recipe could not be fitted: {added.error}")

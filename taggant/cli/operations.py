@@ -7,9 +7,9 @@ from typing import Annotated
 
 from typer import Option
 
-from taggant.errors import InvalidInput
+from taggant.errors import Damaged, InvalidInput
 
-from .common import open_site
+from .common import open_site, operator
 from .output import note
 
 
@@ -28,6 +28,7 @@ def serve(
     site = open_site()
     if token := first_admin_token(site):
         print(f"The seller's token, shown only this once: {token}", flush=True)
+    import_module("taggant.workers.chores").tidy_in_background(site)
     if not site.settings.broker_url:
         import_module("taggant.workers.embedded").keep_running()
     note(f"The console will be at http://{host}:{port}/console/")
@@ -45,14 +46,35 @@ def migrate() -> None:
 
 
 def backup(folder: Path) -> None:
-    """Copy everything into a new folder. The service may be running."""
+    """Copy everything into a new folder. The service may be running. The exit status is 1 if anything is damaged."""
     from taggant.service.running.backup import back_up
+    from taggant.settings import settings_from_environment
 
-    back_up(open_site(), folder)
+    _report(back_up(settings_from_environment(), folder), "is saved, so keep your older backups too")
 
 
 def restore(folder: Path) -> None:
-    """Fill an empty deployment from a backup. The service may be running."""
+    """Fill an empty deployment from a backup. The exit status is 1 if anything in it is damaged."""
     from taggant.service.running.backup import restore
 
-    restore(open_site(), folder)
+    _report(restore(open_site(), operator(), folder), "is restored; look for these in an older backup")
+
+
+def tidy(
+    unknown: Annotated[bool, Option(help="Also remove every stored file that no record refers to.")] = False,
+) -> None:
+    """Remove what interrupted work left behind over an hour ago. Servers and workers do this themselves."""
+    from taggant.service.running import tidying
+
+    site = open_site()
+    tidied = tidying.tidy(site, unknown)
+    print(f"Removed {tidied.partial_files} unfinished and {tidied.unused_files} unused files.")
+    if not unknown and (left := tidying.count_unknown_files(site)):
+        print(f"No record refers to {left} more. Unless records have been lost, --unknown can remove them.")
+
+
+def _report(faults: list[str], rest: str) -> None:
+    for fault in faults:
+        note(f"damaged: {fault}")
+    if faults:
+        raise Damaged(f"all but the {len(faults)} listed above {rest}")

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
-from taggant.figures import shown
 from taggant.progress import Progress, Stages
+from taggant.text import printable, shown
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 # In a log, a bar becomes a line this often.
@@ -35,8 +35,12 @@ def print_table(rows: Sequence[Mapping[str, Any]], title: str | None = None) -> 
         print("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
-def note(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+def say(line: str) -> None:
+    print(printable(line))
+
+
+def note(line: str) -> None:
+    print(printable(line), file=sys.stderr, flush=True)
 
 
 @contextmanager

@@ -1,12 +1,13 @@
 """Checking what the seller has signed for."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 from typer import Exit, Option, Typer
 
 from .common import Limit, Offset, open_site, show
-from .output import AsJson, print_json
+from .output import AsJson, print_json, say
 
 journal = Typer(name="journal", help="Read and check the journal.")
 
@@ -21,7 +22,7 @@ def verify(
     from taggant.record.verification import verify_bundle
 
     result = verify_bundle(bundle, public_key.read_bytes(), manifest.read_bytes() if manifest else None)
-    _conclude(result.checked, result.differences, as_json)
+    _conclude(result.checked, result.differences, as_json, result.notes)
 
 
 def public_key() -> None:
@@ -51,9 +52,11 @@ def check(
     _conclude([] if faults else ["the journal is unbroken, and holds every manifest's head"], faults, as_json)
 
 
-def _conclude(checked: list[str], differences: list[str], as_json: bool) -> None:
+def _conclude(checked: list[str], differences: list[str], as_json: bool, notes: Sequence[str] = ()) -> None:
     if as_json:
-        print_json({"valid": not differences, "checked": checked, "differences": differences})
+        print_json({"valid": not differences, "checked": checked, "notes": notes, "differences": differences})
     else:
-        print(*(f"ok: {line}" for line in checked), *(f"DIFFERS: {line}" for line in differences), sep="\n")
+        for heading, lines in (("ok", checked), ("note", notes), ("DIFFERS", differences)):
+            for line in lines:
+                say(f"{heading}: {line}")
     raise Exit(1 if differences else 0)

@@ -12,7 +12,7 @@ from taggant.offers import OFFERS
 from taggant.options import QUICK_TRAINING, Architecture, Marking, Training, validated
 
 from . import model_options as model
-from .output import AsJson, note, print_json, print_table, showing_progress
+from .output import AsJson, note, print_json, print_table, say, showing_progress
 
 EVALUATED_SAMPLES = 20_000
 
@@ -48,7 +48,7 @@ def train(
     if as_json:
         print_json({"file": str(output), "accuracy": trained.accuracy, "held_out": trained.held_out})
     else:
-        print(f"Wrote {output}: {trained.accuracy:.1f}% right on {trained.held_out} held-out images.")
+        say(f"Wrote {output}: {trained.accuracy:.1f}% right on {trained.held_out} held-out images.")
 
 
 def evaluate(

@@ -22,6 +22,7 @@ for command in (
     operations.migrate,
     operations.backup,
     operations.restore,
+    operations.tidy,
 ):
     app.command()(command)
 for group in (models.app, people.buyers, copies.app, cases.app, people.tokens, record.journal):

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from taggant.errors import InvalidInput
 from taggant.tracing import torchscript
-from taggant.tracing.copies import Predictor, as_pixels, best_device, predict
+from taggant.tracing.copies import Predictor, as_pixels, predict
+from taggant.tracing.devices import chosen_device
 
 from .attacks import attack
 from .evasion import SHEDDERS
@@ -33,7 +34,7 @@ def sources_of(scenario: Scenario, experiments: Experiments) -> int:
 
 
 def make_group(workspace: Workspace, experiments: Experiments, scenario: Scenario, group: int) -> None:
-    sources, device = sources_of(scenario, experiments), best_device()
+    sources, device = sources_of(scenario, experiments), chosen_device()
     source, victim, partner = roles(group, sources, experiments.copies)
     attacked, loss = _target(workspace, scenario, source, partner)
     victim_copy = workspace.recipe_for(scenario).build(workspace.secret(victim, scenario.untrained))

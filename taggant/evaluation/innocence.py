@@ -55,17 +55,18 @@ def try_innocents(workspace: Workspace, experiments: Experiments, kind: str, dra
     recipe, tallies = workspace.recipe, []
     assert isinstance(recipe, KeyedRecipe)
     strangers = workspace.strangers(BUYERS * CASES_A_DRAW)["key"]
+    draws_a_key = recipe.settings["most_draws"]
     for draw in draws:
         exhibits, victim = KINDS[kind](workspace, experiments, draw, workspace.random(kind, draw))
         probes = recipe.probe(exhibits)
         for pooled, chosen in ((False, probes[:1]), (True, [probes[index] for index in distinct(probes)])):
             if not chosen:
                 continue
-            p_values = weigh(chosen, strangers).p_if_victim
+            p_values = weigh(chosen, strangers, draws_a_key).p_if_victim
             assert p_values is not None
             line_ups, victim_p = p_values.view(CASES_A_DRAW, BUYERS), None
             if victim is not None:
-                victim_p = float(weigh(chosen, victim["key"][None]).p_if_victim)  # type: ignore[arg-type]
+                victim_p = float(weigh(chosen, victim["key"][None], draws_a_key).p_if_victim)  # type: ignore[arg-type]
                 line_ups[:, 0] = victim_p
             accused = int((case_p_values(line_ups, BUYERS) < DEFAULT_LEVEL).any(1).sum())
             tallies.append(Tally(kind, pooled, CASES_A_DRAW, accused, victim_p))

@@ -10,9 +10,9 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
-from taggant.figures import shown
 from taggant.files import write_whole
 from taggant.inputs.images import data_url, png_of
+from taggant.text import shown
 from taggant.tracing.copies import as_pixels
 
 from .experiments import Experiments

@@ -14,6 +14,7 @@ from scipy import stats
 
 from taggant.options import DEFAULT_LEVEL
 from taggant.tracing.copies import as_pixels
+from taggant.tracing.devices import chosen_device
 
 from .experiments import EVASIONS, Experiments, Scenario
 from .fidelity import ALPHAS, SENSOR_NOISE, Fidelity
@@ -93,9 +94,10 @@ def collect(
             {s: found for s, found in trials.items() if s.target in EVASIONS}, kept, max(experiments.buyers)
         ),
     }
-    hardware = (
-        torch.cuda.get_device_name() if torch.cuda.is_available() else f"{os.cpu_count()} {platform.machine()} cores"
-    )
+    device = chosen_device()
+    hardware = f"{os.cpu_count()} {platform.machine()} cores"
+    if device.type == "cuda":
+        hardware = torch.cuda.get_device_name(device)
     setup = {
         "recipe": workspace.recipe.offer.name,
         "alpha": workspace.recipe.alpha,

@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 from taggant.errors import InvalidInput
 from taggant.offers import Offer
 from taggant.progress import Stages
+from taggant.tracing.devices import chosen_device
 
 from .attacking import make_group, sources_of
 from .experiments import Experiments
@@ -89,7 +90,7 @@ def _check(experiments: Experiments, offer: Offer) -> None:
 @contextmanager
 def _executor(processes: int | None) -> Iterator[Executor]:
     # One process keeps a GPU busy. On CPUs, processes of one thread beat one process of many.
-    processes = processes or (1 if torch.cuda.is_available() else os.cpu_count() or 1)
+    processes = processes or (1 if chosen_device().type == "cuda" else os.cpu_count() or 1)
     executor = (
         ThreadPoolExecutor(1)
         if processes == 1

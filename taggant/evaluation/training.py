@@ -15,7 +15,8 @@ from taggant.inputs.own_networks import described_weights
 from taggant.inputs.samples import Samples, read_samples
 from taggant.options import Training
 from taggant.progress import Progress
-from taggant.tracing.copies import accuracy, as_pixels, best_device, predict
+from taggant.tracing.copies import accuracy, as_pixels, predict
+from taggant.tracing.devices import chosen_device
 
 FOR_SMALL_IMAGES = {"small": "taggant/small", "resnet18": "taggant/resnet18", "vgg16": "taggant/vgg16"}
 FOR_LARGE_IMAGES = {"resnet50": "timm/resnet50", "vgg19": "timm/vgg19_bn"}
@@ -50,7 +51,7 @@ def train(data: str, options: Training, downloads: Path, progress: Progress) -> 
         raise InvalidInput("training needs at least two classes and three images")
 
     torch.manual_seed(options.seed)
-    device, architecture = best_device(), (FOR_SMALL_IMAGES | FOR_LARGE_IMAGES)[options.architecture]
+    device, architecture = chosen_device(), (FOR_SMALL_IMAGES | FOR_LARGE_IMAGES)[options.architecture]
     network = _network(architecture, len(names), options).to(device)
     some = as_pixels(images[:2000])
     mean, std = some.mean((0, 2, 3)), some.std((0, 2, 3)).clamp_min(0.01)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from taggant.errors import InvalidInput
 from taggant.files import write_whole
-from taggant.inputs.classifiers import Inspected, restore_classifier
+from taggant.inputs.classifiers import Inspected, restore_recipe
 from taggant.options import ClassifierSpec, Marking
 from taggant.tracing import (
     Keyring,
@@ -23,7 +23,6 @@ from taggant.tracing import (
     dump_recipe,
     fit_recipe,
     keyring_of,
-    load_recipe,
     release_copy,
 )
 from taggant.tracing.copies import accuracy
@@ -52,7 +51,8 @@ def prepare_workspace(folder: Path, seller: Inspected, held_out: Inspected | Non
     described = {"spec": seller.spec.model_dump(), "marking": marking.model_dump(), "seed": seed}
     identity = json.dumps(described | {"inputs": digest.hexdigest()})
     if (folder / "study.json").exists():
-        if (folder / "study.json").read_text() != identity:
+        earlier = json.loads((folder / "study.json").read_text())
+        if json.dumps(earlier | {"spec": ClassifierSpec(**earlier["spec"]).model_dump()}) != identity:
             raise InvalidInput(
                 f"{folder} holds a run with another model, samples, marking or seed; choose a new folder"
             )
@@ -69,8 +69,8 @@ class Workspace:
         self.folder = folder
         described = json.loads((folder / "study.json").read_text())
         self.seed, self.spec = described["seed"], ClassifierSpec(**described["spec"])
-        classifier = restore_classifier(self.spec, (folder / "classifier").read_bytes())
-        self.recipe = load_recipe((folder / "recipe.safetensors").read_bytes(), classifier)
+        network, recipe = ((folder / name).read_bytes() for name in ("classifier", "recipe.safetensors"))
+        self.recipe = restore_recipe(self.spec, network, recipe)
         samples = safetensors.torch.load_file(folder / "samples.safetensors")
         self.fit_images, self.fit_labels = samples["fit_images"], samples["fit_labels"]
         self.images, self.labels = samples["images"], samples["labels"]
@@ -105,8 +105,7 @@ class Workspace:
     def _secret(self, index: int, untrained: bool = False) -> Secret:
         if not untrained:
             return safetensors.torch.load_file(self.copy_path(index))
-        idle = dataclasses.replace(self.recipe, settings=self.recipe.settings | {"epochs": 0})
-        return idle.draw_secret(self.fit_images, self.random("untrained", index))
+        return self.recipe.untrained_secret(self.fit_images, self.random("untrained", index))
 
     def _strangers(self, count: int) -> Keyring:
         """Real keys of buyers who attack nothing."""

@@ -1,6 +1,7 @@
 """A seller's network as a classifier of RGB pixels in [0, 1], checked against labelled samples."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,10 +11,12 @@ from torch import Tensor, nn
 from taggant import limits
 from taggant.errors import InvalidInput, blaming_input
 from taggant.options import ClassifierSpec, Preprocessing, validated
-from taggant.tracing import torchscript
+from taggant.tracing import Recipe, load_recipe, torchscript
+from taggant.tracing.catalog import drift_of
 from taggant.tracing.copies import LUMA, accuracy, predict
 
 from . import networks
+from .images import RESIZING
 from .labels import plain
 from .networks import Network
 from .samples import read_samples
@@ -32,7 +35,7 @@ class PixelClassifier(nn.Module):
     def __init__(self, network: nn.Module, spec: ClassifierSpec) -> None:
         super().__init__()
         self.network = network
-        for name, values in (("mean", spec.mean), ("std", spec.std), ("luma", LUMA)):
+        for name, values in (("mean", spec.mean), ("std", spec.std), ("luma", spec.luma)):
             self.register_buffer(name, torch.tensor(values).view(1, -1, 1, 1))
         # Not `eval()`, which an exported network refuses. The network is in that mode already.
         self.training = False
@@ -75,13 +78,23 @@ def restore_classifier(spec: ClassifierSpec, stored: bytes) -> nn.Module:
     return PixelClassifier(networks.restore(spec.kind, spec.architecture, stored), spec).requires_grad_(False)
 
 
+def restore_recipe(
+    spec: ClassifierSpec, network: bytes, recipe: bytes, check_otherwise: Callable[[Recipe], str | None] | None = None
+) -> Recipe:
+    """A registered model from its stored files. Raises Drifted if today's libraries make something else of them."""
+    try:
+        with blaming_input("its network cannot be built"):
+            classifier = restore_classifier(spec, network)
+    except InvalidInput as error:
+        raise drift_of(recipe, str(error)) from error
+    return load_recipe(recipe, classifier, check_otherwise)
+
+
 def inspect(network: Network, samples_path: Path, given: Preprocessing, most: int = KEPT_SAMPLES) -> Inspected:
     stated = {name: value for name, value in network.stated.items() if name in Preprocessing.model_fields}
     known = validated(Preprocessing, stated | given.model_dump(exclude_none=True))
-    size = known.size or tuple(read_samples(samples_path, most=200).images.shape[2:])
-    if not limits.SMALLEST_SIDE <= min(size) <= max(size) <= limits.LARGEST_SIDE:
-        raise InvalidInput(f"the samples are {size[0]} x {size[1]}; give the model's input size")
-    samples = read_samples(samples_path, size, min(most, KEPT_SAMPLE_BYTES // (3 * size[0] * size[1])))
+    size = known.size or tuple(read_samples(samples_path, most=1).images.shape[2:])
+    samples = read_samples(samples_path, known.size, min(most, KEPT_SAMPLE_BYTES // (3 * size[0] * size[1])))
     if len(samples.images) < limits.FEWEST_SAMPLES:
         raise InvalidInput(f"there are {len(samples.images)} samples, and at least {limits.FEWEST_SAMPLES} are needed")
 
@@ -100,6 +113,8 @@ def inspect(network: Network, samples_path: Path, given: Preprocessing, most: in
         std=std,
         class_names=names,
         grey=grey,
+        luma=LUMA,
+        resizing=RESIZING,
         gives_probabilities=bool(scores.min() >= 0 and (scores.sum(1) - 1).abs().max() < 1e-3),
     )
     classifier, labels = PixelClassifier(network.module, spec).requires_grad_(False), samples.indices(names)

@@ -13,14 +13,18 @@ from torch.nn import functional
 
 from taggant import limits
 from taggant.errors import InvalidInput, TooLarge, blaming_input
+from taggant.options import ClassifierSpec, Resizing
+from taggant.tracing.copies import as_pixels
 
 FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "PPM")
 # What arithmetic in single precision may leave outside [0, 1].
 ROUNDING_SLACK = 1e-4
+# For new models. A registered one keeps its own.
+RESIZING = Resizing(mode="bilinear", antialias=True)
 
 
 def decode_image(data: bytes, name: str) -> Tensor:
-    """Pixels in [0, 1], shaped (3, H, W). The content decides the format; `name` is for messages."""
+    """Shaped (3, H, W), as uint8 or as floats in [0, 1]. The content decides the format; `name` is for messages."""
     if len(data) > limits.IMAGE_BYTES:
         raise TooLarge(f"{name} is larger than {limits.IMAGE_BYTES // limits.MIB} MiB")
     if data.startswith(np.lib.format.MAGIC_PREFIX):
@@ -31,8 +35,7 @@ def decode_image(data: bytes, name: str) -> Tensor:
         array = array[0] if array.ndim == 4 else array
     else:
         array = _picture(data, name)
-    pixels = pixels_from_array(array[None], name)[0]
-    return pixels / 255 if pixels.dtype == torch.uint8 else pixels
+    return pixels_from_array(array[None], name)[0]
 
 
 def pixels_from_array(array: np.ndarray, name: str) -> Tensor:
@@ -61,14 +64,16 @@ def pixels_from_array(array: np.ndarray, name: str) -> Tensor:
         array = array.astype(np.uint8)
     else:
         raise InvalidInput(f"{name} holds {array.dtype} values that are neither 0 to 255 nor floats in [0, 1]")
-    return torch.from_numpy(array).expand(-1, 3, -1, -1).contiguous()
+    return torch.from_numpy(array).expand(-1, 3, -1, -1)
 
 
-def resized(pixels: Tensor, size: Sequence[int]) -> Tensor:
-    """A batch of floats at (height, width), untouched if it is that size already."""
-    if list(pixels.shape[2:]) == list(size):
-        return pixels
-    return functional.interpolate(pixels, tuple(size), mode="bilinear", antialias=True).clamp(0, 1)
+def resized(images: Tensor, size: Sequence[int], resizing: Resizing = RESIZING) -> Tensor:
+    """A batch as floats at (height, width), unchanged if it is that size already."""
+    if list(images.shape[2:]) == list(size):
+        return as_pixels(images).contiguous()
+    # A channel at a time, since a large image is four times as large as floats.
+    channels = (as_pixels(channel.contiguous()) for channel in images.split(1, 1))
+    return torch.cat([functional.interpolate(each, tuple(size), **dict(resizing)) for each in channels], 1).clamp(0, 1)
 
 
 def _picture(data: bytes, name: str) -> np.ndarray:
@@ -84,20 +89,20 @@ def _picture(data: bytes, name: str) -> np.ndarray:
         # A camera's MPO file is an ordinary JPEG with a preview behind it.
         if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":
             raise InvalidInput(f"{name} holds several frames; give each as a file of its own")
-        upright = ImageOps.exif_transpose(image)
-        if upright.mode.startswith("I;16"):
-            return np.asarray(upright).astype(np.float32) / 65535
-        if upright.mode in ("F", "I"):
-            return np.array(upright)
-        if upright.has_transparency_data and upright.convert("RGBA").getchannel("A").getextrema()[0] != 255:
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith("I;16"):
+            return np.asarray(image).astype(np.float32) / 65535
+        if image.mode in ("F", "I"):
+            return np.array(image)
+        if image.has_transparency_data and image.convert("RGBA").getchannel("A").getextrema()[0] != 255:
             raise InvalidInput(f"{name} is partly transparent, so what a model saw of it is unknown; flatten it")
-        return np.array(upright.convert("RGB"))
+        return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 
 
-def image_at_size(data: bytes, name: str, size: Sequence[int]) -> tuple[Tensor, bool]:
+def image_for(spec: ClassifierSpec, data: bytes, name: str) -> tuple[Tensor, bool]:
     """The pixels as the model takes them, and whether they had to be resized."""
-    pixels = decode_image(data, name)
-    return resized(pixels[None], size)[0], list(pixels.shape[1:]) != list(size)
+    image = decode_image(data, name)
+    return resized(image[None], spec.size, spec.resizing)[0], image.shape[1:] != spec.size
 
 
 def to_bytes(image: Tensor) -> np.ndarray:

@@ -15,6 +15,7 @@ from taggant.options import NetworkKind as Kind
 from taggant.tracing import torchscript
 
 from . import own_networks
+from .exported import load_exported
 
 Weights = dict[str, Tensor]
 CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model", "net", "weights")
@@ -75,11 +76,11 @@ def pretrained(architecture: str) -> Network:
 
 def restore(kind: Kind, architecture: str | None, stored: bytes) -> nn.Module:
     if kind == "torchscript":
-        return torchscript.load(stored).float()
+        return torchscript.load_portable(stored).float()
     if kind == "pt2":
         # Guards pin the batch size of the export. Registration checks that other sizes really work.
         with warnings.catch_warnings(action="ignore"):
-            return torch.export.load(io.BytesIO(stored)).module(check_guards=False)
+            return load_exported(stored).module(check_guards=False)
     assert architecture
     return _filled(kind, architecture, safetensors.torch.load(stored))
 
@@ -96,7 +97,7 @@ def _program_kind(file: bytes) -> Kind | None:
 
 
 def _exported_size(file: bytes) -> list[int] | None:
-    inputs = torch.export.load(io.BytesIO(file)).example_inputs
+    inputs = load_exported(file).example_inputs
     return list(inputs[0][0].shape[2:]) if inputs else None
 
 

@@ -1,11 +1,13 @@
 """Labelled images: a folder per class, a folder with a CSV, a zip of either, or an .npz."""
 
+import math
 import random
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import IO
 
 import numpy as np
 import torch
@@ -23,6 +25,7 @@ CSV_COLUMNS = {
     "file": ("file", "filename", "file name", "path", "image"),
     "label": ("label", "class", "class id", "classid", "index", "imagenet index", "target"),
 }
+PIXELS_AT_ONCE = 2**22
 Files = dict[PurePosixPath, Callable[[], bytes]]
 
 
@@ -63,7 +66,7 @@ class Samples:
 
 
 def read_samples(path: Path, size: Sequence[int] | None = None, most: int | None = None) -> Samples:
-    """Up to `most` images at (height, width). Without a size, all must have the same."""
+    """Up to `most` images at (height, width). Without a size, all must have the same, and one that a model may take."""
     if not path.exists():
         raise InvalidInput(f"there are no samples at {path}")
     with _files_in(path) as files:
@@ -72,26 +75,31 @@ def read_samples(path: Path, size: Sequence[int] | None = None, most: int | None
         labelled = _labelled(files)
         # Folders list one class after another, and callers take the first so many.
         random.Random(0).shuffle(labelled)
-        images: list[Tensor] = []
-        for name, _ in labelled[:most]:
+        chosen, images = labelled[:most], torch.empty(0)
+        for position, (name, _) in enumerate(chosen):
             with blaming_input(f"{name} cannot be read"):
                 image = decode_image(files[name](), str(name))[None]
-            if size is None and images and image.shape != images[0].shape:
+            if position == 0:
+                images = _room_for(len(chosen), size, image.shape[2:])
+            if size is None and image.shape[1:] != images.shape[1:]:
                 raise InvalidInput(f"the samples differ in size ({name}), so give the model's input size")
-            images.append(_as_bytes(image, size))
-            _check_room(len(labelled[:most]), images[0].shape[2:])
+            images[position] = _as_bytes(image, size)
     labels = [label for _, label in labelled]
-    return Samples(torch.cat(images), labels[:most], None, frozenset(labels))
+    return Samples(images, labels[:most], None, frozenset(labels))
 
 
-def _check_room(count: int, size: Sequence[int]) -> None:
-    if 3 * count * size[0] * size[1] > limits.SAMPLE_BYTES:
-        raise TooLarge(f"{count:,} samples of {size[0]} x {size[1]} pass {limits.SAMPLE_BYTES // limits.MIB} MiB")
+def _room_for(count: int, size: Sequence[int] | None, own_size: Sequence[int]) -> Tensor:
+    """One block for all: small pieces kept between large passing ones would pin the memory of both."""
+    if size is None and not limits.SMALLEST_SIDE <= min(own_size) <= max(own_size) <= limits.LARGEST_SIDE:
+        raise InvalidInput(f"the samples are {own_size[0]} x {own_size[1]}; give the model's input size")
+    height, width = size or own_size
+    if 3 * count * height * width > limits.SAMPLE_BYTES:
+        raise TooLarge(f"{count:,} samples of {height} x {width} pass {limits.SAMPLE_BYTES // limits.MIB} MiB")
+    return torch.empty(count, 3, height, width, dtype=torch.uint8)
 
 
 def _as_bytes(images: Tensor, size: Sequence[int] | None) -> Tensor:
-    floats = images / 255 if images.dtype == torch.uint8 else images
-    return (resized(floats, size or images.shape[2:]) * 255).round().byte()
+    return (resized(images, size or images.shape[2:]) * 255).round().byte()
 
 
 @contextmanager
@@ -166,13 +174,32 @@ def _from_npz(path: Path, size: Sequence[int] | None, most: int | None) -> Sampl
     with blaming_input("the .npz cannot be read"), np.load(path, allow_pickle=False) as arrays:
         if "labels" not in arrays:
             raise InvalidInput("the .npz has no array called 'labels'")
-        array, labels = arrays["images"], arrays["labels"].reshape(-1)
+        labels = arrays["labels"].reshape(-1)
         classes = [str(name) for name in arrays["classes"]] if "classes" in arrays else None
-    if array.ndim < 3 or len(labels) != len(array):
-        raise InvalidInput(f"the .npz has {len(labels)} labels for images of the shape {array.shape}")
+        order = np.random.default_rng(0).permutation(len(labels))[:most]
+        with arrays.zip.open("images.npy") as file:
+            images = _rows_of(file, len(labels), order, size)
     written = [str(label) if labels.dtype.kind == "U" else f"#{label}" for label in labels.tolist()]
-    order = np.random.default_rng(0).permutation(len(array))[:most]
-    images = pixels_from_array(array[order], "the .npz's images")
-    _check_room(len(images), size or images.shape[2:])
-    images = torch.cat([_as_bytes(batch, size) for batch in images.split(64)])
     return Samples(images, [written[index] for index in order], classes, frozenset(written))
+
+
+def _rows_of(file: IO[bytes], count: int, order: np.ndarray, size: Sequence[int] | None) -> Tensor:
+    """The array is refused by its header if it can be, and only a few of its images are ever floats at once."""
+    name, npy = "the .npz's images", np.lib.format
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape = read_header(file)[0]
+    if len(shape) < 3 or shape[0] != count:
+        raise InvalidInput(f"the .npz has {count} labels for images of the shape {shape}")
+    own_size = pixels_from_array(np.broadcast_to(np.uint8(0), (1, *shape[1:])), name).shape[2:]
+    images = _room_for(len(order), size, own_size)
+    file.seek(0)
+    array = npy.read_array(file, allow_pickle=False)
+    # Whether 16 bits are in use is a fact about the whole array, not about a dark image in it.
+    full = 65535 if array.dtype.kind == "u" and array.itemsize == 2 and array.max() > 255 else None
+    step = max(1, PIXELS_AT_ONCE // math.prod(own_size))
+    for start in range(0, len(order), step):
+        part = array[order[start : start + step]]
+        images[start : start + step] = _as_bytes(
+            pixels_from_array(part / np.float32(full) if full else part, name), size
+        )
+    return images

@@ -4,7 +4,7 @@ from typing import Any
 
 import jinja2
 
-from taggant.figures import shown
+from taggant.text import shown
 
 LIMITS = [
     "A trace shows which copy was attacked, not whose hands did it. Anybody who has the buyer's file, or can query "

@@ -1,6 +1,7 @@
 """Check a bundle with no server, against a key and a manifest that came from somewhere else."""
 
 import json
+import math
 import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,16 +9,22 @@ from typing import Any
 
 from taggant import limits
 from taggant.errors import TooLarge, blaming_input
+from taggant.options import DEFAULT_LEVEL, HIGHEST_LEVEL
 
 from .bundle import ARBITER_FILES, BUNDLE_FORMAT, CONTENTS, MANIFEST_FORMAT
 from .chain import chain_faults
 from .signing import canonical, read_signed, sha256
+
+# Processors and library versions differ in the last digits. P-values are compared as logarithms.
+TOLERANCE = 0.02
 
 
 @dataclass
 class Verification:
     checked: list[str] = field(default_factory=list)
     differences: list[str] = field(default_factory=list)
+    # What the checker should know, though nothing differs.
+    notes: list[str] = field(default_factory=list)
 
     def expect(self, claim: str, differences: list[str]) -> None:
         self.differences += differences
@@ -89,8 +96,56 @@ def _verify_accusation(
         "the journal runs unbroken from the manifest's head",
         chain_faults(journal, [case["journal_head"]], after=manifest["journal_head"]),
     )
+    _verify_level(result, case, manifest)
     # The network may be a program, so it is loaded only when everything about it has held.
     if not result.differences and ARBITER_FILES["secret"] in files:
-        from .rescoring import score_differences
+        _verify_figures(result, case, files)
 
-        result.expect("the buyer's score comes out the same when computed again", score_differences(case, files))
+
+def _verify_level(result: Verification, case: dict[str, Any], manifest: dict[str, Any]) -> None:
+    level, p_case = case["level"], case["accused"]["scores"]["p_case"]
+    if "level" in manifest:
+        changed = [f"level: the bundle has {level}, the manifest {manifest['level']}"] * (level != manifest["level"])
+        result.expect("the level is that of the manifest", changed)
+    else:
+        result.notes.append(
+            f"the manifest does not state a level, so {level} is the seller's word; the default is {DEFAULT_LEVEL}"
+        )
+    is_under = level is not None and p_case is not None and 0 < p_case < level <= HIGHEST_LEVEL
+    result.expect(
+        "the case p-value is under the level",
+        [] if is_under else [f"p_case: {p_case} does not name a buyer at the level {level}"],
+    )
+
+
+def _verify_figures(result: Verification, case: dict[str, Any], files: dict[str, bytes]) -> None:
+    from .rescoring import rescore
+
+    scoring, found = rescore(case, files)
+    # Bundles of format 1 do not say.
+    used, stated = case.get("scoring", 1), case["accused"]["scores"]
+    if used == scoring:
+        result.expect(
+            "the buyer's score comes out the same when computed again",
+            [
+                f"{name}: the bundle says {stated[name]:.4g}, and it is {figure:.4g}"
+                for name, figure in found.items()
+                if not _agree(name, figure, stated[name])
+            ],
+        )
+    elif used > scoring:
+        result.differences.append(f"the case used scoring {used}, and this Taggant has only {scoring}; upgrade it")
+    else:
+        result.notes += [
+            f"{name}: {stated[name]:.4g} by the case's scoring {used}, and {figure:.4g} by today's scoring {scoring}"
+            for name, figure in found.items()
+        ]
+    result.expect(
+        "the buyer is still named by today's scoring",
+        [] if found.get("p_case", 1) < case["level"] else ["the buyer is not named by today's scoring"],
+    )
+
+
+def _agree(name: str, found: float, stated: float) -> bool:
+    scale = float if name == "dol" else math.log
+    return math.isclose(scale(found), scale(stated), rel_tol=TOLERANCE, abs_tol=TOLERANCE)

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection, create_engine, event, inspect, make_url, text
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy.exc import ArgumentError, DatabaseError, InterfaceError, InternalError, OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.orm import Session
 
-from taggant.errors import InvalidInput
+from taggant.errors import Damaged, InvalidInput, Unavailable, summary
 
 # The newest migration. Knowing it here spares every command the import of Alembic.
 REVISION = "0002"
@@ -19,7 +20,7 @@ SQLITE_WAIT_SECONDS = 60
 
 
 class Database:
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, password: str | None = None) -> None:
         try:
             url = make_url(address.replace("postgres://", "postgresql://", 1))
         except (ArgumentError, ValueError):
@@ -35,7 +36,7 @@ class Database:
             self.engine = create_engine(url, connect_args={"timeout": SQLITE_WAIT_SECONDS}, **options)
             event.listen(self.engine, "connect", _configure_sqlite)
         elif url.get_backend_name() == "postgresql":
-            url = url.set(drivername="postgresql+psycopg")
+            url = url.set(drivername="postgresql+psycopg", password=url.password or password)
             self.engine = create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 5}, **options)
         else:
             raise InvalidInput("TAGGANT_DATABASE_URL must name PostgreSQL or an SQLite file")
@@ -43,7 +44,7 @@ class Database:
     @contextmanager
     def reading(self) -> Iterator[Session]:
         """One consistent snapshot."""
-        with Session(self.engine, expire_on_commit=False) as session:
+        with self._naming_faults(), Session(self.engine, expire_on_commit=False) as session:
             if self.is_sqlite:
                 session.execute(text("BEGIN"))
             else:
@@ -53,17 +54,36 @@ class Database:
     @contextmanager
     def writing(self) -> Iterator[Session]:
         """Writers take turns, since the journal is one chain. So do nothing slow in here."""
-        with Session(self.engine, expire_on_commit=False) as session, session.begin():
+        with self._naming_faults(), Session(self.engine, expire_on_commit=False) as session, session.begin():
             session.execute(
                 text("BEGIN IMMEDIATE" if self.is_sqlite else f"SELECT pg_advisory_xact_lock({WRITE_LOCK})")
             )
             yield session
 
-    def migrate(self) -> None:
+    @contextmanager
+    def _naming_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except (OperationalError, InterfaceError, InternalError, PoolTimeout) as error:
+            if isinstance(error, InternalError):
+                # After a failover the pool still holds connections to a server that now only reads.
+                self.engine.dispose()
+            raise Unavailable(f"the database is not available: {summary(getattr(error, 'orig', error))}") from error
+        except DatabaseError as error:
+            # SQLite raises this very class, and no subclass, for a corrupt file.
+            if type(error) is not DatabaseError:
+                raise
+            raise Damaged(f"the database is damaged: {summary(error.orig or error)}") from error
+
+    def revision(self) -> str | None:
+        """None if Taggant has never used this database."""
         with self.reading() as session:
             is_versioned = inspect(session.connection()).has_table("alembic_version")
-            if is_versioned and session.scalar(text("SELECT version_num FROM alembic_version")) == REVISION:
-                return
+            return session.scalar(text("SELECT version_num FROM alembic_version")) if is_versioned else None
+
+    def migrate(self) -> None:
+        if self.revision() == REVISION:
+            return
         from alembic import command
         from alembic.util import CommandError
 

@@ -2,22 +2,27 @@
 
 import hashlib
 import os
+import re
 import threading
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
-from taggant.errors import Damaged, InvalidInput, Unavailable, summary
-from taggant.files import write_whole, writing_whole
+from taggant.errors import Damaged, InvalidInput, Unavailable, blaming_input, summary
+from taggant.files import untouched_since, write_whole, writing_whole
 
 CACHE_BYTES = 4 * 2**30
+# A store that sends nothing for this long is taken to be down, however large the file.
+SILENCE = timedelta(seconds=20)
+_DIGEST = re.compile("[0-9a-f]{64}")
 
 
 class Folder:
     def __init__(self, root: Path) -> None:
         self.root = root
-        root.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._checked: dict[str, tuple[int, int, int]] = {}
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
@@ -40,6 +45,15 @@ class Folder:
                 return place
         raise Damaged(f"the stored file {digest} is missing or damaged; put it back from a backup")
 
+    def digests(self) -> set[str]:
+        return {path.name for path in self.root.glob("??/*") if _DIGEST.fullmatch(path.name)}
+
+    def remove(self, digest: str, unless_since: float) -> bool:
+        """Keep it if it has been stored again since then, because a row may be about to refer to it."""
+        if is_stale := untouched_since(self._place(digest), unless_since):
+            self._place(digest).unlink(missing_ok=True)
+        return is_stale
+
     def _place(self, digest: str) -> Path:
         return self.root / digest[:2] / digest
 
@@ -51,38 +65,58 @@ class Bucket(Folder):
         from obstore.store import S3Store
 
         super().__init__(cache)
-        self._bucket = S3Store.from_url(
-            url,
-            # Plain HTTP is used only if AWS_ENDPOINT asks for it.
-            client_options={"timeout": "30m", "allow_http": True},
-            # Jobs and callers try again themselves, so a store that is down is reported at once.
-            retry_config={"max_retries": 3},
-        )
+        self._name = urlparse(url).netloc
+        with blaming_input("TAGGANT_STORAGE_URL and the AWS_ variables do not describe a bucket"):
+            self._bucket = S3Store.from_url(
+                url,
+                # Plain HTTP is used only if AWS_ENDPOINT asks for it.
+                client_options={"timeout": "30m", "read_timeout": SILENCE, "allow_http": True},
+                # Jobs and callers try again themselves, so a store that is down is reported at once.
+                retry_config={"max_retries": 3, "retry_timeout": SILENCE / 2},
+            )
         self._fetching: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def put(self, data: bytes) -> str:
-        from obstore.exceptions import BaseError
-
         digest = hashlib.sha256(data).hexdigest()
-        try:
+        with self._naming_faults("write"):
             self._bucket.put(digest, data)
-        except BaseError as error:
-            raise Unavailable(f"the file store refused a write: {summary(error)}") from error
         return digest
 
     def path(self, digest: str) -> Path:
-        from obstore.exceptions import BaseError
-
         with self._fetching[digest[:2]]:
             with suppress(Damaged):
                 return super().path(digest)
             self._make_room()
-            try:
-                with suppress(FileNotFoundError), writing_whole(self._place(digest)) as file:
-                    file.writelines(self._bucket.get(digest).stream())
-            except BaseError as error:
-                raise Unavailable(f"the file store refused a read: {summary(error)}") from error
+            with suppress(FileNotFoundError), self._naming_faults("read"), writing_whole(self._place(digest)) as file:
+                file.writelines(self._bucket.get(digest).stream())
             return super().path(digest)
+
+    def digests(self) -> set[str]:
+        with self._naming_faults("listing"):
+            return {item["path"] for page in self._bucket.list() for item in page if _DIGEST.fullmatch(item["path"])}
+
+    def remove(self, digest: str, unless_since: float) -> bool:
+        with suppress(FileNotFoundError), self._naming_faults("removal"):
+            if self._bucket.head(digest)["last_modified"].timestamp() < unless_since:
+                self._bucket.delete(digest)
+                self._place(digest).unlink(missing_ok=True)
+                return True
+        return False
+
+    @contextmanager
+    def _naming_faults(self, action: str) -> Iterator[None]:
+        from obstore.exceptions import BaseError
+
+        try:
+            yield
+        except (BaseError, FileNotFoundError) as error:
+            if "NoSuchBucket" in str(error):
+                raise Unavailable(f"the bucket {self._name!r} does not exist; check TAGGANT_STORAGE_URL") from error
+            if isinstance(error, FileNotFoundError):
+                raise
+            if "TimedOut" in str(error):
+                raise Unavailable(f"the file store did not answer a {action} in time") from error
+            raise Unavailable(f"the file store refused a {action}: {summary(error)}") from error
 
     def _make_room(self) -> None:
         kept = 0
@@ -94,9 +128,13 @@ class Bucket(Folder):
 
 
 def open_storage(url: str | None, home: Path) -> Folder:
-    parts = urlparse(url or "")
-    if parts.scheme == "s3":
-        return Bucket(url or "", home / "cache")
-    if parts.scheme not in ("", "file"):
+    with blaming_input("TAGGANT_STORAGE_URL cannot be read"):
+        parts = urlparse(url or "")
+    if parts.scheme not in ("", "file", "s3"):
         raise InvalidInput("TAGGANT_STORAGE_URL must be a folder, or begin with file:// or s3://")
-    return Folder(Path(unquote(parts.path) if parts.scheme else url or home / "files"))
+    if parts.scheme == "s3":
+        files: Folder = Bucket(url or "", home / "cache")
+    else:
+        files = Folder(Path(unquote(parts.path) if parts.scheme else url or home / "files"))
+    files.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return files

@@ -12,10 +12,12 @@ from sqlalchemy import (
     String,
     TypeDecorator,
     UniqueConstraint,
+    select,
 )
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, relationship
 
 from taggant.offers import OFFERS, Offer
+from taggant.options import ClassifierSpec
 
 
 def now() -> datetime:
@@ -41,7 +43,7 @@ class UtcTime(TypeDecorator[datetime]):
 
 Id = Annotated[str, mapped_column(String(24), primary_key=True, default=new_id)]
 Created = Annotated[datetime, mapped_column(default=now)]
-# The SHA-256 of a file in storage. Backups find the files by this mark.
+# The SHA-256 of a file in storage. `referenced_files` finds them by this mark.
 File = Annotated[str, mapped_column(String(64), info={"file": True})]
 
 
@@ -54,7 +56,7 @@ class Base(DeclarativeBase):
             "pk": "pk_%(table_name)s",
         }
     )
-    type_annotation_map: ClassVar = {datetime: UtcTime, dict[str, Any]: JSON, list[str]: JSON}
+    type_annotation_map: ClassVar = {datetime: UtcTime, dict[str, Any]: JSON, list[str]: JSON, list[list[int]]: JSON}
 
 
 class Model(Base):
@@ -84,6 +86,10 @@ class Model(Base):
     @property
     def offer(self) -> Offer:
         return OFFERS[self.recipe]
+
+    @property
+    def classifier_spec(self) -> ClassifierSpec:
+        return ClassifierSpec(**self.spec)
 
 
 class Buyer(Base):
@@ -138,7 +144,7 @@ class Job(Base):
     # Changes with every claim, so that a worker that lost its lease cannot finish.
     claim: Mapped[str | None]
     progress: Mapped[float] = mapped_column(default=0)
-    # While running, the end of the lease. While queued, when to send its message again.
+    # While running, the end of the lease. While queued, when a worker should have taken it.
     due_at: Mapped[datetime]
     created_at: Mapped[Created]
 
@@ -158,7 +164,11 @@ class Copy(Base):
     accuracy: Mapped[float | None]
     accuracy_cost: Mapped[float | None]
     manifest: Mapped[str | None]
+    # When the whole file had first been sent, and the spans of bytes sent toward the next whole one.
     first_downloaded_at: Mapped[datetime | None]
+    sent_spans: Mapped[list[list[int]]] = mapped_column(default=list)
+    # A backup cannot know what was downloaded after it was made.
+    downloads_unknown: Mapped[bool] = mapped_column(default=False)
     created_at: Mapped[Created]
 
     model: Mapped[Model] = relationship()
@@ -222,9 +232,13 @@ class Attempt(Base):
     # Copies' ids.
     named: Mapped[list[str]] = mapped_column(default=list)
     never_downloaded: Mapped[list[str]] = mapped_column(default=list)
+    # Named, though no whole download is on record.
+    unconfirmed: Mapped[list[str]] = mapped_column(default=list)
     damaged: Mapped[list[str]] = mapped_column(default=list)
     candidates: Mapped[int] = mapped_column(default=0)
     scores_file: Mapped[File | None]
+    # Which version of the recipe's scoring gave the figures.
+    scoring: Mapped[int | None]
     versions: Mapped[dict[str, Any]] = mapped_column(default=dict)
     created_at: Mapped[Created]
 
@@ -241,3 +255,12 @@ class JournalEntry(Base):
     # JSON, kept as the very text that was hashed.
     content: Mapped[str]
     hash: Mapped[str] = mapped_column(String(64))
+
+
+def referenced_files(session: Session) -> set[str]:
+    columns = [column for table in Base.metadata.sorted_tables for column in table.columns if column.info.get("file")]
+    return {digest for column in columns for digest in session.scalars(select(column).distinct()) if digest}
+
+
+def has_business(session: Session) -> bool:
+    return any(session.scalar(select(table.id).limit(1)) for table in (Model, Buyer))

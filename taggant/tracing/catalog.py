@@ -1,21 +1,28 @@
 """The recipes by name, and the stored form of a fitted one."""
 
 import json
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Any
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from taggant.errors import InvalidInput
+from taggant.errors import Drifted, InvalidInput
 from taggant.options import Marking
 
 from .copies import frozen
 from .keyed import KeyedRecipe
 from .paper import PaperRecipe
 from .recipe import Recipe
+from .reference import Reference
 
 RECIPES: dict[str, type[Recipe]] = {kind.offer.name: kind for kind in (KeyedRecipe, PaperRecipe)}
-FORMAT = 1
+# A format says which settings a stored recipe leaves unsaid: see `Recipe.implied_settings`.
+FORMAT = 2
+REFERENCE = "reference."
+LIBRARIES = ("torch", "torchvision", "timm")
 
 
 def fit_recipe(classifier: nn.Module, images: Tensor, labels: Tensor, marking: Marking | None = None) -> Recipe:
@@ -37,16 +44,46 @@ def dump_recipe(recipe: Recipe) -> bytes:
         "alpha": recipe.alpha,
         "accuracy_budget": recipe.accuracy_budget,
         "settings": recipe.settings,
+        "versions": {name: version(name) for name in LIBRARIES},
     }
     encoded = torch.frombuffer(bytearray(json.dumps(header).encode()), dtype=torch.uint8)
-    return safetensors.torch.save(
-        {"header": encoded} | {name: tensor.contiguous() for name, tensor in recipe.tensors.items()}
+    reference = {REFERENCE + name: tensor for name, tensor in Reference.of(recipe).tensors().items()}
+    tensors = {"header": encoded} | recipe.tensors | reference
+    return safetensors.torch.save({name: tensor.contiguous() for name, tensor in tensors.items()})
+
+
+def load_recipe(
+    stored: bytes, classifier: nn.Module, check_otherwise: Callable[[Recipe], str | None] | None = None
+) -> Recipe:
+    """Raises Drifted unless it answers as it did when it was stored.
+
+    Format 1 kept no answers, so for it `check_otherwise` says how it departs from them, if it does.
+    """
+    tensors = safetensors.torch.load(stored)
+    header = _header(tensors)
+    if header["format"] > FORMAT:
+        raise InvalidInput("this recipe was stored by a later release of Taggant")
+    kind = RECIPES[header["name"]]
+    kept = {name.removeprefix(REFERENCE): tensors.pop(name) for name in list(tensors) if name.startswith(REFERENCE)}
+    settings = kind.implied_settings.get(header["format"], {}) | header["settings"]
+    recipe = kind(frozen(classifier), header["alpha"], header["accuracy_budget"], settings, tensors)
+    check = Reference.from_tensors(kept).departure_of if kept else check_otherwise
+    if check and (departure := check(recipe)):
+        raise drift_of(stored, departure)
+    return recipe
+
+
+def drift_of(stored: bytes, departure: str) -> Drifted:
+    then = _header(safetensors.torch.load(stored)).get("versions", {})
+    changed = [name for name in LIBRARIES if then.get(name) != version(name)]
+    libraries = [
+        f"{name} is {version(name)}" + f" and was {then.get(name)}" * (name in then) for name in changed or LIBRARIES
+    ]
+    return Drifted(
+        f"this model does not behave as it did when it was registered: {departure}. "
+        f"Install the libraries of that day to trace or sell it; {', '.join(libraries)}"
     )
 
 
-def load_recipe(stored: bytes, classifier: nn.Module) -> Recipe:
-    tensors = safetensors.torch.load(stored)
-    header = json.loads(tensors.pop("header").numpy().tobytes())
-    if header.pop("format") != FORMAT:
-        raise InvalidInput("this recipe was stored by a later release of Taggant")
-    return RECIPES[header.pop("name")](frozen(classifier), tensors=tensors, **header)
+def _header(tensors: dict[str, Tensor]) -> dict[str, Any]:
+    return dict(json.loads(tensors.pop("header").numpy().tobytes()))

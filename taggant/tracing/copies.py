@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from .devices import full_precision
+
 Predictor = Callable[[Tensor], Tensor]
 
 # The shares of red, green and blue in brightness, as JPEG and grey images reckon it.
@@ -36,10 +38,6 @@ def frozen(model: nn.Module) -> nn.Module:
     return model
 
 
-def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
 def as_pixels(images: Tensor) -> Tensor:
     return images / 255 if images.dtype == torch.uint8 else images
 
@@ -51,7 +49,8 @@ def batches(images: Tensor, device: torch.device | str = "cpu") -> tuple[Tensor,
 @torch.no_grad()
 def predict(model: Predictor, images: Tensor, device: torch.device | str = "cpu") -> Tensor:
     """The scores, on the CPU, of a model that lies on `device`. Images are uint8, or floats in [0, 1]."""
-    return torch.cat([model(as_pixels(batch.to(device))).cpu() for batch in batches(images, device)])
+    with full_precision():
+        return torch.cat([model(as_pixels(batch.to(device))).cpu() for batch in batches(images, device)])
 
 
 def accuracy(scores: Tensor, labels: Tensor) -> float:

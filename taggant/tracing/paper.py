@@ -2,8 +2,8 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -14,8 +14,9 @@ from torch.nn import functional
 from taggant.offers import PAPER
 from taggant.progress import Progress, no_progress
 
-from .copies import MarkedClassifier, as_pixels, batches, best_device, minmax, predict, without
-from .recipe import Exhibit, Keyring, Recipe, Scores, Secret, stack_exhibits
+from .copies import MarkedClassifier, as_pixels, batches, minmax, predict, without
+from .devices import chosen_device
+from .recipe import MOST_DRAWS, Exhibit, Keyring, Recipe, Scores, Secret, stack_exhibits
 
 # Published.
 TRAINING_IMAGES = 1000
@@ -45,11 +46,11 @@ class ResidualBlock(nn.Module):
 
 
 class PaperTracer(nn.Module):
-    def __init__(self, classes: int, width: int, size: Sequence[int]) -> None:
+    def __init__(self, classes: int, width: int, size: Sequence[int], last_side: int) -> None:
         super().__init__()
-        stride = max(2, min(size) // (4 * LAST_SIDE))
+        stride = max(2, min(size) // (4 * last_side))
         sides = [(side - 1) // stride + 1 for side in size]
-        last_stride = max(1, min(sides) // LAST_SIDE)
+        last_stride = max(1, min(sides) // last_side)
         self.first = nn.Conv2d(3, width, 3, stride, 1, bias=False, padding_mode="replicate")
         self.trunk = nn.Sequential(
             nn.BatchNorm2d(width),
@@ -74,11 +75,14 @@ class PaperRecipe(Recipe):
     """A secret is the trained tracer's weights."""
 
     offer = PAPER
+    scoring = 1
+    implied_settings: ClassVar = {1: {"most_draws": 3, "last_side": 8}}
 
     @classmethod
     def fit(cls, classifier: nn.Module, images: Tensor, labels: Tensor, alpha: float, accuracy_budget: float) -> Self:
         classes = predict(classifier, images[:1]).shape[1]
         settings = {"classes": classes, "size": list(images.shape[2:]), "width": WIDTH, "epochs": EPOCHS}
+        settings |= {"last_side": LAST_SIDE, "most_draws": MOST_DRAWS}
         return cls(classifier, alpha, accuracy_budget, settings, {})
 
     @property
@@ -95,7 +99,7 @@ class PaperRecipe(Recipe):
         self, images: Tensor, random: np.random.Generator | None = None, progress: Progress = no_progress
     ) -> Secret:
         random = random or np.random.default_rng()
-        device = best_device()
+        device = chosen_device()
         pixels = as_pixels(images[random.permutation(len(images))[:TRAINING_IMAGES]].to(device))
         pixels = pixels.contiguous(memory_format=torch.channels_last)
         tracer = self._tracer().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -103,6 +107,9 @@ class PaperRecipe(Recipe):
         _train(tracer, pixels, self.settings["epochs"], random, progress)
         _standardise(tracer, pixels)
         return {name: value.cpu().contiguous() for name, value in tracer.state_dict().items()}
+
+    def untrained_secret(self, images: Tensor, random: np.random.Generator | None = None) -> Secret:
+        return replace(self, settings=self.settings | {"epochs": 0}).draw_secret(images, random)
 
     def build(self, secret: Secret) -> MarkedClassifier:
         return MarkedClassifier(copy.deepcopy(self.classifier), self._tracer(secret), self.alpha)
@@ -127,7 +134,7 @@ class PaperRecipe(Recipe):
         return Scores(dol, dol)
 
     def _tracer(self, secret: Secret | None = None) -> PaperTracer:
-        tracer = PaperTracer(self.settings["classes"], self.settings["width"], self.settings["size"])
+        tracer = PaperTracer(*(self.settings[name] for name in ("classes", "width", "size", "last_side")))
         if secret is not None:
             tracer.load_state_dict(secret)
             tracer.eval().requires_grad_(False)

@@ -50,12 +50,17 @@ class Recipe(ABC):
     """A way of marking, fitted to one classifier. The classifier lies on the CPU, in eval mode."""
 
     offer: ClassVar[Offer]
+    # Raised with every change to the figures that `score` gives. A case records it.
+    scoring: ClassVar[int]
+    # For each older format, the settings that it had and did not store. Literals, never today's constants.
+    implied_settings: ClassVar[dict[int, dict[str, Any]]]
 
     classifier: nn.Module
     alpha: float
     # In points of accuracy.
     accuracy_budget: float
-    # Plain values and tensors that, with the classifier, make this recipe again. `classes` and `size` are always there.
+    # With the classifier, these fix what a secret means: only `fit` may turn a constant into a copy.
+    # `classes`, `size` and `most_draws` are always there.
     settings: dict[str, Any]
     tensors: dict[str, Tensor]
     _last_unmarked: tuple[Tensor, Tensor] | None = field(default=None, init=False, repr=False)
@@ -71,6 +76,10 @@ class Recipe(ABC):
         self, images: Tensor, random: np.random.Generator | None = None, progress: Progress = no_progress
     ) -> Secret:
         """A new buyer's secret. Only experiments pass `random`; it is the system's randomness otherwise."""
+
+    def untrained_secret(self, images: Tensor, random: np.random.Generator | None = None) -> Secret:
+        """A secret that is quick to make, and is not for sale."""
+        return self.draw_secret(images, random)
 
     @abstractmethod
     def build(self, secret: Secret) -> MarkedClassifier: ...

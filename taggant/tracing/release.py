@@ -11,14 +11,17 @@ from taggant.errors import CopyRejected
 from taggant.progress import Progress, no_progress
 
 from . import torchscript
-from .copies import accuracy, as_pixels, best_device, predict
-from .recipe import MOST_DRAWS, Recipe, Secret
+from .copies import accuracy, as_pixels, predict
+from .devices import chosen_device
+from .recipe import Recipe, Secret
 
 # One copy may cost this many times the budget for the average copy, plus what chance explains.
 BUDGET_MULTIPLE = 3
 CHANCE_DEVIATIONS = 2
 # Under the lightest noise that 8 bits can hold, a live tracer's outputs move by far more than this.
 LEAST_RESPONSE = 1e-5
+# Between the file on the chosen device and its model on the CPU, both in full precision.
+FILE_TOLERANCE = 5e-3
 CHECKED_PIXELS = 1000 * 32 * 32
 
 
@@ -39,13 +42,14 @@ def release_copy(
     progress: Progress = no_progress,
 ) -> Release:
     """Draw secrets until a copy passes its checks, or raise CopyRejected with the last reason."""
-    for _ in range(MOST_DRAWS):
+    most_draws = recipe.settings["most_draws"]
+    for _ in range(most_draws):
         secret = recipe.draw_secret(images, random, lambda done: progress(0.9 * done))
         try:
             return checked_release(recipe, secret, images, labels)
         except CopyRejected as rejection:
             reason = rejection
-    raise CopyRejected(f"{MOST_DRAWS} copies in a row failed their checks; the last because {reason}")
+    raise CopyRejected(f"{most_draws} copies in a row failed their checks; the last because {reason}")
 
 
 def checked_release(recipe: Recipe, secret: Secret, images: Tensor, labels: Tensor) -> Release:
@@ -54,13 +58,12 @@ def checked_release(recipe: Recipe, secret: Secret, images: Tensor, labels: Tens
     few = as_pixels(images[:5])
     copy = recipe.build(secret)
     file = torchscript.package(copy, few[:2])
-    device = best_device()
+    device = chosen_device()
     shipped = torchscript.load(file, device)
 
     with torchscript.unoptimised():
         for batch in (few[:1], few):
-            # The tolerance is a GPU's: its convolutions keep 10 bits.
-            if not torch.allclose(predict(shipped, batch, device), predict(copy, batch), atol=5e-3):
+            if not torch.allclose(predict(shipped, batch, device), predict(copy, batch), atol=FILE_TOLERANCE):
                 raise CopyRejected("the packaged file does not give the scores of the model it was made from")
         scores = predict(shipped, images, device)
     if not scores.isfinite().all():

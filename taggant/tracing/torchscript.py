@@ -5,6 +5,8 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -21,12 +23,49 @@ def package(model: nn.Module, example: Tensor) -> bytes:
     """A file for `torch.jit.load`, without the debug records that hold source text and paths."""
     whole, stripped = io.BytesIO(), io.BytesIO()
     with _quietly():
-        torch.jit.save(torch.jit.trace(model, example, check_trace=False), whole)
+        traced = torch.jit.trace(model, example, check_trace=False)
+        _unpin_devices(traced)
+        torch.jit.save(traced, whole)
     with zipfile.ZipFile(whole) as source, zipfile.ZipFile(stripped, "w") as target:
         for name in source.namelist():
             if not name.endswith(".debug_pkl"):
                 target.writestr(zipfile.ZipInfo(name), source.read(name))
     return stripped.getvalue()
+
+
+def load_portable(file: bytes) -> nn.Module:
+    """On the CPU, wherever it was traced."""
+    _unpin_devices(module := load(file))
+    return module
+
+
+def _unpin_devices(whole: nn.Module) -> None:
+    """Tracing writes down the device of each tensor that `forward` makes. Ask a tensor at hand for it instead."""
+    module: Any
+    for module in whole.modules():
+        for graph in (module._c._get_method(name).graph for name in module._c._method_names()):
+            pinned = [node for node in graph.findAllNodes("prim::Constant") if str(node.output().type()) == "Device"]
+            if not pinned:
+                continue
+            with graph.insert_point_guard(next(iter(graph.nodes()))):
+                if (tensor := _tensor_at_hand(module, graph)) is None:
+                    continue
+                device = graph.insert("prim::device", [tensor])
+            for node in pinned:
+                node.output().replaceAllUsesWith(device)
+                node.destroy()
+
+
+def _tensor_at_hand(module: Any, graph: Any) -> Any:
+    """One of the module's own or, failing that, an input that is not a size, since sizes stay on the CPU."""
+    value, *inputs = graph.inputs()
+    for path, _ in chain(module.named_parameters(), module.named_buffers()):
+        for name in path.split("."):
+            module = getattr(module, name)
+            kind = torch.TensorType.get() if isinstance(module, Tensor) else module._c._type()
+            value = graph.insertNode(graph.create("prim::GetAttr", [value]).s_("name", name)).output().setType(kind)
+        return value
+    return next((each for each in inputs if each.type().kind() == "TensorType" and each.type().dim() != 0), None)
 
 
 def load(file: bytes, device: torch.device | str = "cpu") -> nn.Module:

@@ -14,8 +14,9 @@ from .copies import fooled_by
 from .recipe import SHORTLIST, Exhibit, Keyring, Recipe, Scores, secret_at, stack_exhibits
 
 Verdict = Literal["identified", "inconclusive", "not_adversarial"]
-# A minimal attack ends so near the boundary that another processor may put it on the other side.
-TIE = 1e-3
+# A minimal attack ends so near the boundary that another processor may put it on the other side. Convolutions
+# of 10 bits, as on a buyer's GPU, move a margin by up to a seventh of this.
+TIE = 1e-2
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,8 @@ document.addEventListener("submit", async (event) => {
       location.assign(response.url);
     } else if (response.ok) {
       const main = parse(await response.text()).querySelector("main");
+      // Its links are relative to the address that answered, and not to this page.
+      for (const link of main.querySelectorAll("a")) link.href = new URL(link.getAttribute("href"), response.url);
       document.querySelector("main").replaceWith(main);
       main.querySelector("a")?.focus();
     } else {

@@ -47,7 +47,10 @@ def attack(
     if name == "pgd":
         assert isinstance(model, nn.Module)
         classes = predict(model, images[:1], device).shape[1]
-        found, queries = art.pgd(model, clean, labels.numpy(), classes, budget), [budget] * len(clean)
+        found, queries = (
+            art.pgd(model, clean, labels.numpy(), classes, budget, torch.device(device)),
+            [budget] * len(clean),
+        )
     else:
         accounts = [QueryAccount(image, label, budget) for image, label in zip(clean, labels.tolist(), strict=True)]
         randoms = np.random.default_rng(seed).spawn(len(accounts))

@@ -49,11 +49,15 @@ def _as_search(kind: type, account: QueryAccount, random: np.random.Generator) -
         runner.throw()
 
 
-def pgd(model: nn.Module, images: np.ndarray, labels: np.ndarray, classes: int, steps: int) -> np.ndarray:
-    device = "gpu" if torch.cuda.is_available() else "cpu"
-    estimator = PyTorchClassifier(
-        model, nn.CrossEntropyLoss(), images.shape[1:], classes, clip_values=(0, 1), device_type=device
-    )
+def pgd(
+    model: nn.Module, images: np.ndarray, labels: np.ndarray, classes: int, steps: int, device: torch.device
+) -> np.ndarray:
+    # ART moves the model to the current GPU unless it is told otherwise.
+    with torch.cuda.device(device.index if device.type == "cuda" and device.index is not None else -1):
+        kind = "gpu" if device.type == "cuda" else "cpu"
+        estimator = PyTorchClassifier(
+            model, nn.CrossEntropyLoss(), images.shape[1:], classes, clip_values=(0, 1), device_type=kind
+        )
     attack = ProjectedGradientDescent(
         estimator,
         eps=PGD_RADIUS,

@@ -14,8 +14,8 @@ from .site import Site
 Kind = Literal["fit", "build", "trace"]
 SUBJECTS: dict[str, type[Model | Copy | Attempt]] = {"fit": Model, "build": Copy, "trace": Attempt}
 MOST_TRIES = 3
-# A long queue is overdue as a whole, so each sweep announces only its front.
-SWEPT_AT_ONCE = 100
+SWEPT_AT_ONCE = 1000
+UNFINISHED = ("queued", "building")
 
 
 class LeaseLost(Exception):
@@ -33,7 +33,7 @@ def enqueue(site: Site, session: Session, kind: Kind, subject_id: str, claimed: 
     session.add(job := Job(id=subject_id, kind=kind, tries=0, due_at=_lease_end(site)))
     if claimed:
         return _take(site, session, job)
-    _announce(session, job)
+    _announce(session)
     return None
 
 
@@ -74,18 +74,43 @@ def give_up(site: Site, held: Claim, reason: str, may_retry: bool) -> None:
         _fail(site, session, _still_held(session, held), reason, may_retry)
 
 
+def hand_back(site: Site, held: Claim) -> None:
+    """For a worker that was told to stop, which is no fault of the job's."""
+    with site.writing() as session:
+        job = _still_held(session, held)
+        job.tries -= 1
+        _settle(site, session, job, "queued")
+        job.due_at = now()
+
+
+def cancel(site: Site, session: Session, job_id: str, reason: str) -> None:
+    """End an unfinished job. A worker that is at it cannot store its work."""
+    if (job := session.get_one(Job, job_id)).status in UNFINISHED:
+        _settle(site, session, job, "failed", reason)
+
+
+def is_abandoned(session: Session, job_id: str) -> bool:
+    """Unfinished, with no sign of a worker."""
+    job = session.get_one(Job, job_id)
+    return job.status in UNFINISHED and job.due_at < now()
+
+
 def sweep(site: Site) -> None:
-    """Take back the jobs of dead workers, and announce again those whose message may have been lost."""
-    overdue = select(Job).where(Job.due_at < now()).order_by(Job.created_at).limit(SWEPT_AT_ONCE)
+    """Take back the jobs of dead workers, and make up for messages that the broker has lost."""
+    is_overdue = Job.due_at < now()
+    overdue = select(Job).where(is_overdue).order_by(Job.created_at)
     # Looking first spares every idle poll the write lock.
     with site.reading() as session:
-        if not session.scalar(overdue.where(Job.status.in_(("building", "queued"))).limit(1)):
-            return
-    with site.writing() as session:
-        for job in session.scalars(overdue.filter_by(status="building")).all():
-            _fail(site, session, job, "its worker stopped; it may have run out of memory", may_retry=True)
-        if site.settings.broker_url:
-            for job in session.scalars(overdue.filter_by(status="queued")).all():
+        statuses = select(Job.status, func.count()).where(Job.status.in_(UNFINISHED), is_overdue).group_by(Job.status)
+        late = dict(session.execute(statuses).all())
+    if late.get("building"):
+        with site.writing() as session:
+            for job in session.scalars(overdue.filter_by(status="building").limit(SWEPT_AT_ONCE)).all():
+                _fail(site, session, job, "its worker stopped; it may have run out of memory", may_retry=True)
+    # A long queue is overdue as a whole, and its messages are still waiting.
+    if site.broker and late.get("queued") and (lost := late["queued"] - site.broker.waiting_messages()) > 0:
+        with site.writing() as session:
+            for job in session.scalars(overdue.filter_by(status="queued").limit(min(lost, SWEPT_AT_ONCE))).all():
                 _settle(site, session, job, "queued")
 
 
@@ -98,7 +123,7 @@ def state_of(site: Site, job_id: str) -> tuple[str, float]:
 def counts(site: Site) -> list[tuple[str, str, int]]:
     """How many jobs there are of each kind and status."""
     with site.reading() as session:
-        return list(session.execute(select(Job.kind, Job.status, func.count()).group_by(Job.kind, Job.status)).tuples())
+        return [*session.execute(select(Job.kind, Job.status, func.count()).group_by(Job.kind, Job.status))]
 
 
 def _take(site: Site, session: Session, job: Job) -> Claim:
@@ -126,11 +151,11 @@ def _settle(site: Site, session: Session, job: Job, status: str, error: str | No
     job.status, job.claim, job.due_at, job.progress = status, None, _lease_end(site), float(status == "ready")
     session.execute(update(SUBJECTS[job.kind]).filter_by(id=job.id).values(status=status, error=error))
     if status == "queued":
-        _announce(session, job)
+        _announce(session)
 
 
-def _announce(session: Session, job: Job) -> None:
-    session.info.setdefault("jobs", {})[job.id] = job.kind
+def _announce(session: Session) -> None:
+    session.info["new jobs"] = session.info.get("new jobs", 0) + 1
 
 
 def _lease_end(site: Site) -> datetime:

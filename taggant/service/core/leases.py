@@ -34,6 +34,10 @@ def perform(site: Site, held: jobs.Claim, handler: Handler, progress: Progress =
         log.info("job done", extra={"job": held.job_id, "kind": held.kind})
     except jobs.LeaseLost:
         log.warning("job taken over", extra={"job": held.job_id})
+    except KeyboardInterrupt:
+        with suppress(jobs.LeaseLost, Unavailable):
+            jobs.hand_back(site, held)
+        raise
     except Exception as error:
         is_refusal = isinstance(error, TaggantError) and not isinstance(error, Unavailable)
         log.error("job failed: %s", summary(error), extra={"job": held.job_id}, exc_info=not is_refusal)

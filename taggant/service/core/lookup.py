@@ -10,18 +10,12 @@ from sqlalchemy.orm import Session
 from taggant import limits
 from taggant.errors import InvalidInput, NotFound
 from taggant.store.tables import Base
+from taggant.text import is_fit
 
 from .views import Page
 
 Record = TypeVar("Record", bound=Base)
 PAGE = 100
-# Controls, lone surrogates, and the overrides that would show one buyer's name as another's.
-_UNFIT_CATEGORIES = {"Cc", "Cs"}
-_OVERRIDES = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
-
-
-def is_fit(text: str) -> bool:
-    return not any(unicodedata.category(letter) in _UNFIT_CATEGORIES or letter in _OVERRIDES for letter in text)
 
 
 def clean_name(name: str, what: str = "name") -> str:
@@ -39,13 +33,15 @@ def name_key(name: str) -> str:
 
 def find(session: Session, table: type[Record], reference: str) -> Record:
     """By id or, where records have unique names, by name."""
-    record = None
+    kind, record = table.__name__.lower(), None
+    if not reference.strip():
+        raise NotFound(f"the {kind}'s name or id is empty")
     if is_fit(reference):
         record = session.get(table, reference)
         if record is None and hasattr(table, "name_key"):
             record = session.scalar(select(table).filter_by(name_key=name_key(reference)))
     if record is None:
-        raise NotFound(f"there is no {table.__name__.lower()} {reference[: limits.NAME_LENGTH]!r}")
+        raise NotFound(f"there is no {kind} {reference[: limits.NAME_LENGTH]!r}")
     return record
 
 

@@ -10,12 +10,13 @@ from sqlalchemy import select
 
 from taggant import tracing
 from taggant.errors import Damaged
-from taggant.inputs.images import image_at_size
+from taggant.inputs.images import image_for
 from taggant.progress import Progress
 from taggant.store.tables import Attempt, Copy, Model, StoredExhibit
 
 from ..core import jobs, journal
 from ..core.site import Site
+from ..selling.downloads import may_have_been_handed_over
 from ..selling.loaded import recipe_of
 from .line_up import LineUp, line_up_of
 
@@ -39,25 +40,27 @@ def trace_attempt(site: Site, held: jobs.Claim, progress: Progress) -> None:
     if any(exhibit.original is not None for exhibit in exhibits):
         progress(0.5)
         blind = traced([dataclasses.replace(exhibit, original=None) for exhibit in exhibits])
-    scores_file = site.files.put(_score_sheet(line_up, result, blind))
 
-    with site.writing() as session:
+    with site.storing(_score_sheet(line_up, result, blind)) as (session, (scores_file,)):
         jobs.finish(site, session, held)
         attempt = session.get_one(Attempt, held.job_id)
         suspects = [session.get_one(Copy, line_up.copy_ids[position]) for position in result.named]
         # A buyer who never had the file cannot have attacked it. Somebody else has that secret.
-        attempt.named = [copy.id for copy in suspects if copy.first_downloaded_at]
-        attempt.never_downloaded = [copy.id for copy in suspects if not copy.first_downloaded_at]
+        attempt.named = [copy.id for copy in suspects if may_have_been_handed_over(copy)]
+        attempt.never_downloaded = [copy.id for copy in suspects if copy.id not in attempt.named]
+        attempt.unconfirmed = [
+            copy.id for copy in suspects if copy.id in attempt.named and not copy.first_downloaded_at
+        ]
         attempt.verdict = "inconclusive" if suspects and not attempt.named else result.verdict
         attempt.candidates, attempt.damaged = len(line_up.copy_ids), line_up.damaged
-        attempt.scores_file, attempt.versions = scores_file, _versions()
+        attempt.scores_file, attempt.scoring, attempt.versions = scores_file, recipe.scoring, _versions()
         details = {"attempt": attempt.number, "verdict": attempt.verdict, "scores": scores_file}
         journal.record(session, attempt.asked_by, "case traced", attempt.case_id, **details)
 
 
 def _decoded(site: Site, model: Model, exhibit: StoredExhibit) -> tracing.Exhibit:
     image, original = (
-        image_at_size(site.files.get(digest), exhibit.file_name, model.spec["size"])[0] if digest else None
+        image_for(model.classifier_spec, site.files.get(digest), exhibit.file_name)[0] if digest else None
         for digest in (exhibit.sha256, exhibit.original_sha256)
     )
     assert image is not None

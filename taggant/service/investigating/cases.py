@@ -54,6 +54,7 @@ def get_case(
             summary=wording.summary(attempt, model, [buyer.name for buyer in named], leader),
             named=[buyer.id for buyer in named],
             level=model.level if model.offer.has_p_values else None,
+            scoring=attempt.scoring,
             notices=wording.notices(attempt, model, exhibits),
             advice=wording.advice(attempt, model, exhibits),
             exhibits=exhibits,

@@ -8,13 +8,15 @@ from sqlalchemy import func, select
 
 from taggant import limits
 from taggant.errors import Conflict, InvalidInput, TooLarge
-from taggant.inputs.images import image_at_size
+from taggant.inputs.images import image_for
 from taggant.inputs.labels import Labels
+from taggant.record.signing import sha256
 from taggant.store.tables import Attempt, Buyer, Case, Copy, Model, StoredExhibit, new_id
+from taggant.text import is_fit
 
 from ..core import jobs, journal
 from ..core.leases import perform
-from ..core.lookup import clean_name, find, is_fit
+from ..core.lookup import clean_name, find
 from ..core.site import Site
 from ..core.views import Actor
 from .attempts import trace_attempt
@@ -73,8 +75,10 @@ def submit(
 ) -> tuple[str, int]:
     """Trace a new case of a model, or a case again with more evidence. Gives its id and this attempt's number."""
     with site.reading() as session:
-        model = find(session, Case, case_id).model if case_id else find(session, Model, model_reference or "")
-        if case_id and model_reference and find(session, Model, model_reference) is not model:
+        model = (
+            find(session, Case, case_id).model if case_id is not None else find(session, Model, model_reference or "")
+        )
+        if model_reference is not None and find(session, Model, model_reference) is not model:
             raise InvalidInput(f"that case is about the model {model.name!r}")
         victim_ids = {find(session, Buyer, victim).id for victim in victims if victim.strip()}
         sold = session.scalar(select(func.count()).select_from(Copy).filter_by(model_id=model.id, status="ready")) or 0
@@ -85,10 +89,11 @@ def submit(
     if not sold:
         raise Conflict(f"no copy of {model.name!r} is ready, so there is nobody to trace")
     for exhibit, each in zip(exhibits, submitted, strict=True):
-        exhibit.sha256 = site.files.put(each.image.data)
-        exhibit.original_sha256 = site.files.put(each.original.data) if each.original else None
+        exhibit.sha256 = sha256(each.image.data)
+        exhibit.original_sha256 = sha256(each.original.data) if each.original else None
 
-    with site.writing() as session:
+    files = [upload.data for each in submitted for upload in (each.image, each.original) if upload]
+    with site.storing(*files) as (session, _):
         case = (
             find(session, Case, case_id)
             if case_id
@@ -120,10 +125,10 @@ def submit(
 
 def _checked(model: Model, each: Submitted) -> StoredExhibit:
     name = "".join(filter(is_fit, each.image.name))[-limits.NAME_LENGTH :].strip() or "image"
-    labels, size = Labels(model.spec["class_names"]), model.spec["size"]
-    _, resized = image_at_size(each.image.data, name, size)
+    labels, spec = Labels(model.spec["class_names"]), model.classifier_spec
+    _, resized = image_for(spec, each.image.data, name)
     if each.original:
-        resized |= image_at_size(each.original.data, f"the original of {name}", size)[1]
+        resized |= image_for(spec, each.original.data, f"the original of {name}")[1]
     true, attacked = (
         labels.index(each.true_label),
         labels.index(each.attacked_label) if each.attacked_label else None,

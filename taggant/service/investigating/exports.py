@@ -63,7 +63,7 @@ def _contents(
         attempt = attempt_of(session, view.id, view.attempt)
         model = attempt.case.model
         files: dict[str, bytes] = {}
-        buyer_id = find(session, Buyer, buyer).id if buyer else next(iter(view.named), None)
+        buyer_id = find(session, Buyer, buyer).id if buyer is not None else next(iter(view.named), None)
         row = next((row for row in view.ranking if row.named and row.buyer_id == buyer_id), None)
         if row is None and (buyer or for_arbiter):
             raise InvalidInput("this trace does not name that buyer" if buyer else "this trace names nobody")
@@ -78,6 +78,7 @@ def _contents(
             "summary": wording.summary(attempt, model, [row.buyer_name] if row else [], None),
             "notices": view.notices + [f"{len(view.named) - 1} other buyers are named too."] * (len(view.named) > 1),
             "level": view.level,
+            "scoring": view.scoring,
             "exhibits": [
                 each.model_dump(exclude={"file_name"})
                 | {
@@ -97,14 +98,14 @@ def _contents(
             return case, files
 
         copy, tracer = session.get_one(Copy, row.copy_id), session.get_one(StoredSecret, row.copy_id)
-        assert copy.manifest and copy.first_downloaded_at and model.recipe_file
+        assert copy.manifest and model.recipe_file
         case["accused"] = {
             "name": row.buyer_name,
             "buyer_id": row.buyer_id,
             "copy_id": copy.id,
             "file_sha256": copy.sha256,
             "commitments": commitments(model, tracer.sha256),
-            "first_downloaded_at": copy.first_downloaded_at.isoformat(timespec="seconds"),
+            "first_downloaded_at": copy.first_downloaded_at and copy.first_downloaded_at.isoformat(timespec="seconds"),
             "scores": row.model_dump(include={"rank", *FIGURES}),
         }
         entries = [

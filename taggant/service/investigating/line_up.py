@@ -67,7 +67,7 @@ class _Secrets:
     def _store(self, position: int, secret: dict[str, np.ndarray]) -> None:
         for name, values in secret.items():
             if name not in self._files:
-                self._files[name] = tempfile.TemporaryFile(dir=self._site.settings.home)  # noqa: SIM115
+                self._files[name] = tempfile.TemporaryFile(dir=self._site.settings.scratch)  # noqa: SIM115
             self._files[name].seek(position * values.nbytes)
             self._files[name].write(values.tobytes())
 

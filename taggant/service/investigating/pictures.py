@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from taggant.errors import NotFound
-from taggant.inputs.images import data_url, image_at_size, png_of
+from taggant.inputs.images import data_url, image_for, png_of
 from taggant.store.tables import Case, Model
 
 from ..core.lookup import find
@@ -17,7 +17,7 @@ def preview(site: Site, model_reference: str, data: bytes, name: str) -> dict[st
     """A picture, and the unmarked classifier's best classes, among which the true label usually is."""
     with site.reading() as session:
         model = find(session, Model, model_reference)
-    pixels, _ = image_at_size(data, name, model.spec["size"])
+    pixels, _ = image_for(model.classifier_spec, data, name)
     scores = recipe_of(site, model).run(pixels[None])[0]
     return {
         "picture": data_url(png_of(pixels)),
@@ -29,15 +29,15 @@ def picture(site: Site, case_id: str, number: int, view: str = "image") -> bytes
     """A PNG of an exhibit's "image", of its "original", or of their "difference" at full contrast."""
     with site.reading() as session:
         case = find(session, Case, case_id)
-        exhibit, size = (
+        exhibit, spec = (
             next((each for each in case.exhibits if each.number == number), None),
-            case.model.spec["size"],
+            case.model.classifier_spec,
         )
     if exhibit is None or (view != "image" and not exhibit.original_sha256):
         raise NotFound("this case has no such picture")
 
     def pixels(digest: str | None) -> Tensor:
-        return image_at_size(site.files.get(digest or ""), exhibit.file_name, size)[0]
+        return image_for(spec, site.files.get(digest or ""), exhibit.file_name)[0]
 
     if view != "difference":
         return png_of(pixels(exhibit.sha256 if view == "image" else exhibit.original_sha256))

@@ -54,6 +54,8 @@ class CaseView(CaseSummary):
     # Buyers' ids.
     named: list[str]
     level: float | None
+    # The version of the recipe's scoring.
+    scoring: int | None
     notices: list[str]
     advice: list[str]
     exhibits: list[ExhibitView]

@@ -47,6 +47,11 @@ def notices(attempt: Attempt, model: Model, exhibits: Sequence[ExhibitView]) -> 
             "The evidence matches a copy that was never downloaded, so its buyer is not accused. "
             "Somebody may have read the seller's storage."
         )
+    if attempt.unconfirmed:
+        found.append(
+            "No whole download of a named copy is on record: most of it was sent, or the record was restored "
+            "from a backup and may be behind. Check that its buyer had the file."
+        )
     return found
 
 

@@ -2,6 +2,8 @@
 
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from taggant.progress import Progress, no_progress
 
@@ -28,3 +30,20 @@ def wait_for_job(site: Site, job_id: str, progress: Progress = no_progress) -> N
         else:
             time.sleep(POLL_SECONDS)
             jobs.sweep(site)
+
+
+@contextmanager
+def cancelled_if_interrupted(site: Site, job_id: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        with site.writing() as session:
+            jobs.cancel(site, session, job_id, "it was interrupted")
+        raise
+
+
+def take_over_if_abandoned(site: Site, job_id: str) -> None:
+    with site.reading() as session:
+        is_abandoned = jobs.is_abandoned(session, job_id)
+    if is_abandoned:
+        wait_for_job(site, job_id)

@@ -16,7 +16,16 @@ HANDLERS: dict[str, Handler] = {
 }
 
 
-def run(site: Site, job_id: str, progress: Progress = no_progress) -> None:
-    """Do the job if it is waiting. Running it twice, or in two places at once, is harmless."""
+def run(site: Site, job_id: str, progress: Progress = no_progress) -> bool:
+    """Do the job if it is waiting, and say whether it was. Asking twice, or in two places at once, is harmless."""
     if held := jobs.claim(site, job_id):
         perform(site, held, HANDLERS[held.kind], progress)
+    return held is not None
+
+
+def run_next(site: Site) -> bool:
+    """Do the most pressing job, and say whether there was one."""
+    while job_id := jobs.next_queued(site):
+        if run(site, job_id):
+            return True
+    return False

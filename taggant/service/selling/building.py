@@ -18,10 +18,8 @@ def build_copy(site: Site, held: jobs.Claim, progress: Progress) -> None:
         model = session.get_one(Copy, held.job_id).model
     release = release_copy(recipe_of(site, model), *samples_of(site, model), progress=progress)
     secret = safetensors.torch.save(release.secret)
-    # The file goes first. One that no row points to is harmless; a ready copy without its file is not.
-    file_digest, key = site.files.put(release.file), journal.signing_key(site)
-
-    with site.writing() as session:
+    key = journal.signing_key(site)
+    with site.storing(release.file) as (session, (file_digest,)):
         jobs.finish(site, session, held)
         copy = session.get_one(Copy, held.job_id)
         session.add(StoredSecret(copy_id=copy.id, sha256=sha256(secret), safetensors=secret))
@@ -38,6 +36,7 @@ def build_copy(site: Site, held: jobs.Claim, progress: Progress) -> None:
             "model_name": model.name,
             "input_size": model.spec["size"],
             "class_names": model.spec["class_names"],
+            "level": model.level,
             "file_sha256": file_digest,
             "commitments": promised,
             "journal_head": journal.head(session),

@@ -6,10 +6,11 @@ from taggant import limits
 from taggant.errors import Conflict, InvalidInput, TooLarge
 from taggant.inputs.tables import read_table
 from taggant.store.tables import Buyer, Token, new_id, now
+from taggant.text import is_fit
 
 from ..core import journal
 from ..core.access import mint
-from ..core.lookup import PAGE, clean_name, find, is_fit, name_key, paged
+from ..core.lookup import PAGE, clean_name, find, name_key, paged
 from ..core.site import Site
 from ..core.views import Actor, Page
 from .views import BuyerView, BuyerWithToken

@@ -1,18 +1,18 @@
-"""Ordering and handing out copies. A buyer has exactly one copy of a model, since two would be a collusion."""
+"""Ordering and listing copies. A buyer has exactly one copy of a model, since two would be a collusion."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
 from taggant import limits
-from taggant.errors import Conflict, Forbidden, NotFound, TooLarge
-from taggant.store.tables import Buyer, Copy, Job, Model, new_id, now
+from taggant.errors import Conflict, NotFound, TooLarge
+from taggant.store.tables import Buyer, Copy, Job, Model, new_id
+from taggant.text import is_fit
 
 from ..core import jobs, journal
-from ..core.lookup import PAGE, find, is_fit, paged
+from ..core.lookup import PAGE, find, paged
 from ..core.site import Site
 from ..core.views import Actor, Page
 from .views import CopyView
@@ -62,7 +62,7 @@ def buyers_without_copy(site: Site, model_reference: str) -> list[str]:
 
 def get_copy(site: Site, actor: Actor, copy_id: str) -> CopyView:
     with site.reading() as session:
-        return _view(*session.execute(_query().where(Copy.id == _visible(session, actor, copy_id).id)).one())
+        return _view(*session.execute(_query().where(Copy.id == visible_copy(session, actor, copy_id).id)).one())
 
 
 def list_copies(
@@ -78,43 +78,27 @@ def list_copies(
         if actor.role == "buyer":
             # Filters are plain ids here, so that a refusal cannot tell a buyer which names exist.
             query = query.where(Copy.buyer_id == actor.buyer_id)
-            query = query.where(Copy.model_id == (model if is_fit(model) else "")) if model else query
+            if model is not None:
+                query = query.where(Copy.model_id == (model if is_fit(model) else ""))
         else:
-            query = query.where(Copy.model_id == find(session, Model, model).id) if model else query
-            query = query.where(Copy.buyer_id == find(session, Buyer, buyer).id) if buyer else query
+            query = query if model is None else query.where(Copy.model_id == find(session, Model, model).id)
+            query = query if buyer is None else query.where(Copy.buyer_id == find(session, Buyer, buyer).id)
         return paged(session, query, _view, offset, limit)
 
 
 def manifest_of(site: Site, actor: Actor, copy_id: str) -> str:
     with site.reading() as session:
-        return _ready(_visible(session, actor, copy_id)).manifest or ""
+        return ready(visible_copy(session, actor, copy_id)).manifest or ""
 
 
-def file_of(site: Site, actor: Actor, copy_id: str) -> tuple[Path, str]:
-    """The checked file and its SHA-256. The caller records the download."""
-    with site.reading() as session:
-        copy = _visible(session, actor, copy_id)
-    if copy.buyer.suspended:
-        raise Forbidden("this buyer is suspended")
-    digest = _ready(copy).sha256 or ""
-    return site.files.path(digest), digest
-
-
-def record_download(site: Site, actor: Actor, copy_id: str, byte_range: str | None = None) -> None:
-    with site.writing() as session:
-        copy = _visible(session, actor, copy_id)
-        copy.first_downloaded_at = copy.first_downloaded_at or now()
-        journal.record(session, actor.name, "copy downloaded", copy.id, range=byte_range and byte_range[:100])
-
-
-def _visible(session: Session, actor: Actor, copy_id: str) -> Copy:
+def visible_copy(session: Session, actor: Actor, copy_id: str) -> Copy:
     copy = find(session, Copy, copy_id)
     if actor.role == "buyer" and copy.buyer_id != actor.buyer_id:
         raise NotFound(f"there is no copy {copy_id!r}")
     return copy
 
 
-def _ready(copy: Copy) -> Copy:
+def ready(copy: Copy) -> Copy:
     if copy.status != "ready":
         raise Conflict(f"this copy is not ready: it is {copy.status}")
     return copy

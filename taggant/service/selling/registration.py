@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from taggant.errors import Conflict
 from taggant.inputs.classifiers import inspect, open_network, restore_classifier
-from taggant.options import ClassifierSpec, Marking, Policy, Preprocessing, validated
+from taggant.options import Marking, Policy, Preprocessing, validated
 from taggant.progress import Progress
 from taggant.store.tables import Model, new_id
 from taggant.tracing import dump_recipe, fit_recipe
@@ -49,17 +49,15 @@ def add_model(
         sample_count=len(found.labels),
         seconds_an_image=found.seconds_an_image,
         notices=found.notices,
-        network_file=site.files.put(found.network.stored),
-        samples_file=site.files.put(
-            safetensors.torch.save({"images": found.images.contiguous(), "labels": found.labels})
-        ),
         **marking.model_dump(),
         **policy.model_dump(),
     )
-    with site.writing() as session:
-        if failed := _earlier_failure(session, name):
+    kept_samples = safetensors.torch.save({"images": found.images.contiguous(), "labels": found.labels})
+    with site.storing(found.network.stored, kept_samples) as (session, (model.network_file, model.samples_file)):
+        if earlier := _earlier_failure(session, name):
             # It keeps its record, and gives up its name.
-            failed.name_key = f"{failed.name_key} {failed.id}"
+            jobs.cancel(site, session, earlier.id, "it was never finished, and its name was registered again")
+            earlier.name_key = f"{earlier.name_key} {earlier.id}"
             session.flush()
         session.add(model)
         session.flush()
@@ -71,11 +69,10 @@ def add_model(
 def fit_model(site: Site, held: jobs.Claim, progress: Progress) -> None:
     with site.reading() as session:
         model = session.get_one(Model, held.job_id)
-    classifier = restore_classifier(ClassifierSpec(**model.spec), site.files.get(model.network_file))
+    classifier = restore_classifier(model.classifier_spec, site.files.get(model.network_file))
     marking = validated(Marking, {name: getattr(model, name) for name in Marking.model_fields})
     recipe = fit_recipe(classifier, *samples_of(site, model), marking)
-    recipe_file = site.files.put(dump_recipe(recipe))
-    with site.writing() as session:
+    with site.storing(dump_recipe(recipe)) as (session, (recipe_file,)):
         jobs.finish(site, session, held)
         model = session.get_one(Model, held.job_id)
         model.recipe_file, model.alpha = recipe_file, recipe.alpha
@@ -88,6 +85,8 @@ def fit_model(site: Site, held: jobs.Claim, progress: Progress) -> None:
 
 def _earlier_failure(session: Session, name: str) -> Model | None:
     model = session.scalar(select(Model).filter_by(name_key=name_key(name)))
-    if model and model.status != "failed":
+    if model is None or model.status == "failed" or jobs.is_abandoned(session, model.id):
+        return model
+    if model.status == "ready":
         raise Conflict(f"there is a model called {model.name!r} already, and a registered model never changes")
-    return model
+    raise Conflict(f"a model called {model.name!r} is being registered; if that was cut off, its name is soon free")

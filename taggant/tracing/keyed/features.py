@@ -1,6 +1,7 @@
 """The keyed tracer: steep functions of an image's DCT coefficients, read through a buyer's key."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +9,7 @@ from torch.nn import functional
 
 from ..copies import LUMA, as_pixels, batches
 from ..dct import dct_basis
+from .layout import LAYOUTS
 
 # The first band reads what JPEG spares: brightness, at the lower frequencies. Natural images are loud there, so
 # it reads them through sines, which are steep at any size. The other two are linear, and favour the coefficients
@@ -16,8 +18,6 @@ from ..dct import dct_basis
 # the larger an image, the smaller the share that such an attack can afford to probe.
 SMOOTH_FREQUENCIES = 32
 SMOOTH_SHARES = (1 / 4, 1 / 2)
-# A faint image is fooled by a faint perturbation, so its waves are steeper, down to this contrast.
-LEAST_CONTRAST = 0.07
 # The linear bands level off at this many times a coefficient's usual size. So they lead a small attack, and
 # leave a large one to the waves and the weights, which survive more.
 CLIP = 1.2
@@ -25,12 +25,6 @@ ROUNDING_DEVIATION = 1 / 255 / math.sqrt(12)
 # Brightness and two colour differences.
 COLOURS = functional.normalize(torch.tensor([LUMA, [1, 0, -1], [1, -2, 1]]), dim=1)
 STORED = ("colours", "rows", "columns", "wave_slope", "wave_amplitudes", "slopes", "amplitudes")
-
-
-def fold(values: Tensor, length: int) -> Tensor:
-    """Sum the last axis in strides of `length`, so that a short key can meet a long vector."""
-    padded = functional.pad(values, (0, -values.shape[-1] % length))
-    return padded.unflatten(-1, (-1, length)).sum(-2)
 
 
 def random_signs(*shape: int) -> Tensor:
@@ -50,19 +44,20 @@ class Features(nn.Module):
     slopes: Tensor
     amplitudes: Tensor
 
-    def __init__(self, tensors: dict[str, Tensor], key_length: int) -> None:
+    def __init__(self, tensors: dict[str, Tensor], settings: dict[str, Any]) -> None:
         super().__init__()
         for name in STORED:
             self.register_buffer(name, tensors[name].clone())
-        self.key_length, self.area = key_length, len(self.rows) * len(self.columns)
+        self.key_length, self.area = settings["key_length"], len(self.rows) * len(self.columns)
+        self.least_contrast, self.fold = settings["least_contrast"], LAYOUTS[settings["key_layout"]].fold
 
     def forward(self, pixels: Tensor) -> Tensor:
         coefficients = _coefficients(pixels, self.colours, self.rows, self.columns)
         brightness = _smooth_brightness(coefficients, self.wave_amplitudes)
-        phases = brightness * (self.wave_slope / _wave_stretch(brightness, self.area))
+        phases = brightness * (self.wave_slope / _wave_stretch(brightness, self.area, self.least_contrast))
         waves = (phases.sin() * self.wave_amplitudes.flatten())[:, None]
         linear = (coefficients.flatten(1) * self.slopes).tanh()[:, None] * self.amplitudes
-        return torch.cat([fold(waves, self.key_length), fold(linear, self.key_length)], 1)
+        return torch.cat([self.fold(waves, self.key_length), self.fold(linear, self.key_length)], 1)
 
 
 class KeyedTracer(nn.Module):
@@ -81,7 +76,7 @@ class KeyedTracer(nn.Module):
         return torch.tanh(torch.fft.irfft(spectrum.sum(1))[:, : self.classes])
 
 
-def fit_features(images: Tensor, wave_scale: float) -> dict[str, Tensor]:
+def fit_features(images: Tensor, wave_scale: float, least_contrast: float) -> dict[str, Tensor]:
     """Features whose bands have a length near 1 on a usual image. Sines turn a radian in `wave_scale`."""
     height, width = images.shape[2:]
     rows, columns = (torch.from_numpy(dct_basis(side)) for side in (height, width))
@@ -92,7 +87,8 @@ def fit_features(images: Tensor, wave_scale: float) -> dict[str, Tensor]:
     down, across = _frequencies(height)[:, None], _frequencies(width)
     spared = torch.hypot(down[down[:, 0] < 1], across[across < 1]) < 1
     wave_amplitudes = spared * random_signs(*spared.shape) / spared.sum().sqrt()
-    wave_slope = _wave_stretch(_smooth_brightness(coefficients, spared), height * width).median() / wave_scale
+    stretches = _wave_stretch(_smooth_brightness(coefficients, spared), height * width, least_contrast)
+    wave_slope = stretches.median() / wave_scale
 
     smooth = (torch.maximum(down, across) < 1).flatten().repeat_interleave(3)
     amplitudes = CLIP * functional.normalize(torch.stack([smooth, ~smooth]) / usual) * random_signs(2, len(usual))
@@ -115,6 +111,6 @@ def _smooth_brightness(coefficients: Tensor, like: Tensor) -> Tensor:
     return coefficients[:, : like.shape[0], : like.shape[1], 0].flatten(1)
 
 
-def _wave_stretch(brightness: Tensor, area: int) -> Tensor:
+def _wave_stretch(brightness: Tensor, area: int, least_contrast: float) -> Tensor:
     """The square root of each image's contrast."""
-    return (brightness[:, 1:].square().sum(1, keepdim=True) / area + LEAST_CONTRAST**2) ** 0.25
+    return (brightness[:, 1:].square().sum(1, keepdim=True) / area + least_contrast**2) ** 0.25

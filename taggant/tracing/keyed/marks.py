@@ -1,6 +1,6 @@
 """Secret noise in the classifier's first layers, which traces a buyer who cuts the tracer off."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,7 +11,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from .. import torchscript
 from ..copies import predict
-from .features import fold, random_signs
+from .features import random_signs
+from .layout import LAYOUTS
 from .patches import PatchMoments, as_rows, inverse_power
 
 MOST_LAYERS = 2
@@ -30,8 +31,9 @@ FLOOR = 1e-4
 class Marks:
     """A fixed linear map from a key to changes of weights, and the way back."""
 
-    def __init__(self, classifier: nn.Module, layers: Sequence[str], tensors: dict[str, Tensor]) -> None:
-        parameters = dict(classifier.named_parameters())
+    def __init__(self, classifier: nn.Module, settings: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+        parameters, layers = dict(classifier.named_parameters()), settings["marked_layers"]
+        self.layout = LAYOUTS[settings["key_layout"]]
         self.weights = [parameters[name] for name in layers]
         self.shapings = [tensors[f"mark.{index}.shaping"] for index in range(len(layers))]
         self.scales = [
@@ -42,7 +44,7 @@ class Marks:
     def applied(self, key: Tensor) -> Iterator[None]:
         """Mark the classifier in place for a while: far cheaper than copying it."""
         sizes = [scale.numel() for scale in self.scales]
-        pieces = key.repeat(sum(sizes) // len(key) + 1)[: sum(sizes)].split(sizes)
+        pieces = self.layout.spread(key, sum(sizes)).split(sizes)
         unmarked = [weight.data.clone() for weight in self.weights]
         try:
             for weight, piece, scale, shaping in zip(self.weights, pieces, self.scales, self.shapings, strict=True):
@@ -72,7 +74,7 @@ class Marks:
             (_evened((gradient.flatten(1) @ shaping.T) * scale.abs()) * scale.sign()).flatten()
             for gradient, scale, shaping in zip(gradients, self.scales, self.shapings, strict=True)
         ]
-        return fold(torch.cat(pieces), key_length)
+        return self.layout.fold(torch.cat(pieces), key_length)
 
 
 def _evened(gradient: Tensor) -> Tensor:

@@ -3,7 +3,7 @@ import os
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from taggant.progress import Progress, no_progress
 from ..copies import MarkedClassifier, as_pixels, batches, fooled_by, minmax, predict
 from ..cost import affordable_share, calibrated_probabilities, expected_cost
 from ..recipe import (
+    MOST_DRAWS,
     SHORTLIST,
     Exhibit,
     Keyring,
@@ -31,6 +32,9 @@ from .significance import weigh
 
 # Numbers in a key for each band and for the weights. A score cannot pass its square root.
 KEY_LENGTH = 1024
+KEY_LAYOUT = "repeating"
+# A faint image is fooled by a faint perturbation, so its waves are steeper, down to this contrast.
+LEAST_CONTRAST = 0.07
 # The noise that each band, and the marked weights, add to the lead of one class over the next, as shares
 # of the usual lead. Stronger marks draw more of an attack, but hide it in more noise.
 BAND_NOISE = (0.09, 0.05, 0.028)
@@ -55,11 +59,13 @@ class KeyedRecipe(Recipe):
     """A secret is one standard normal `key`: a row for each band of the tracer, and a last for the weights."""
 
     offer = KEYED
+    scoring = 1
+    implied_settings: ClassVar = {1: {"most_draws": 3, "least_contrast": 0.07, "key_layout": "repeating"}}
 
     def __post_init__(self) -> None:
         self.key_shape = (len(self.tensors["gains"]), self.settings["key_length"])
-        self.features = Features(self.tensors, self.key_shape[1])
-        self.marks = Marks(self.classifier, self.settings["marked_layers"], self.tensors)
+        self.features = Features(self.tensors, self.settings)
+        self.marks = Marks(self.classifier, self.settings, self.tensors)
         # The classifier is marked in place while a buyer's margin is measured.
         self._lock = threading.RLock()
 
@@ -70,14 +76,17 @@ class KeyedRecipe(Recipe):
         logits = predict(classifier, images)
         some = images[: max(1, len(images) // 4)]
         layers, tensors = fit_marks(classifier, some)
-        tensors |= fit_features(images, _wave_scale(classifier, some))
+        tensors |= fit_features(images, _wave_scale(classifier, some), LEAST_CONTRAST)
         tensors["gains"] = torch.zeros(len(BAND_NOISE) + 1)
         classes = logits.shape[1]
         settings = {
             "classes": classes,
             "size": list(images.shape[2:]),
             "key_length": max(KEY_LENGTH, classes + classes % 2),
+            "key_layout": KEY_LAYOUT,
+            "least_contrast": LEAST_CONTRAST,
             "marked_layers": layers,
+            "most_draws": MOST_DRAWS,
         }
         recipe = cls(classifier, alpha, accuracy_budget, settings, tensors)
         recipe._fit_gains(images, labels, logits)
@@ -150,7 +159,7 @@ class KeyedRecipe(Recipe):
     def score(self, exhibits: Sequence[Exhibit], keyring: Keyring) -> Scores:
         probes = self.probe(exhibits)
         kept = distinct(probes)
-        scores = weigh([probes[index] for index in kept], keyring["key"])
+        scores = weigh([probes[index] for index in kept], keyring["key"], self.settings["most_draws"])
         images, true_labels = stack_exhibits([exhibits[index] for index in kept])
         for buyer in scores.score.topk(min(SHORTLIST, len(scores.score))).indices.tolist():
             margins = fooled_by(self.run(images, secret_at(keyring, buyer)), true_labels)

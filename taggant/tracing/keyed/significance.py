@@ -11,15 +11,15 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..recipe import MOST_DRAWS, Scores
+from ..recipe import Scores
 from .probe import MOST_SELECTION, Probe
 
 # Keys are weighed in pieces, so that the pairwise terms of a pooled case stay within this many numbers.
 PIECE = 4_000_000
 
 
-def weigh(probes: Sequence[Probe], keys: Tensor) -> Scores:
-    """`keys` is shaped (buyers, channels, key length)."""
+def weigh(probes: Sequence[Probe], keys: Tensor, most_draws: int) -> Scores:
+    """`keys` is shaped (buyers, channels, key length). Each is the first of `most_draws` to pass its checks."""
     views = [_View([(p.vectors, p.label_prices, p.selection) for p in probes])]
     # Being right on the original and wrong on the image is rarer than being wrong, by an unknown amount.
     dearest = torch.full_like(probes[0].selection, math.log(MOST_SELECTION))
@@ -36,7 +36,7 @@ def weigh(probes: Sequence[Probe], keys: Tensor) -> Scores:
         pieces.append((dol, torch.stack(plain).amax(0), torch.stack(if_victim).amax(0)))
 
     dol, plain_surprise, victim_surprise = (torch.cat(column) for column in zip(*pieces, strict=True))
-    tries = math.log(len(views) * MOST_DRAWS)
+    tries = math.log(len(views) * most_draws)
     return Scores(dol, plain_surprise, _p_value(plain_surprise - tries), _p_value(victim_surprise - tries))
 
 
