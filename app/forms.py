@@ -19,7 +19,8 @@ from taggant.options import Marking, Policy, RecipeName, preprocessing_from_text
 from taggant.service.core.site import Site
 from taggant.service.core.views import Actor
 from taggant.service.investigating import exports
-from taggant.service.investigating.evidence import Upload, pair_with_labels, submit
+from taggant.service.investigating.evidence import Correction, correct, submit
+from taggant.service.investigating.uploads import Detail, Statement, Upload, pair_with_images
 from taggant.service.selling.registration import add_model
 from taggant.service.selling.views import ModelView
 
@@ -71,37 +72,62 @@ class ModelForm(BaseModel):
             )
 
 
+# An empty text stands for no file.
+MaybeFile = UploadFile | Annotated[str, Field(max_length=0)]
+
+
+def _upload(given: UploadFile | str | None) -> Upload | None:
+    return (
+        None
+        if given is None or isinstance(given, str) or not given.size
+        else Upload(given.filename or "image", given.file)
+    )
+
+
 class EvidenceForm(BaseModel):
-    image: list[UploadFile] = []
+    image: list[UploadFile] = Field(default=[], description="An image, or a zip of images with an optional labels.csv.")
     true_label: list[str] = []
     attacked_label: list[str] = []
-    # An empty text stands for an image without an original.
-    original: list[UploadFile | Annotated[str, Field(max_length=0)]] = []
+    original: list[MaybeFile] = []
+    found_at: list[str] = Field(default=[], description="The buyer in whose deployment the image was found.")
+    box: list[str] = Field(default=[], description="Left, top, right and bottom of the part that the model saw.")
     victim: list[str] = []
     title: str | None = None
 
     def submit(self, site: Site, actor: Actor, **target: Any) -> tuple[str, int]:
-        def read(upload: Any) -> Upload:
-            return (
-                Upload("", b"")
-                if isinstance(upload, str)
-                else Upload(upload.filename or "image", bytes_of(upload, limits.IMAGE_BYTES))
-            )
+        images = [Upload(each.filename or "image", each.file) for each in self.image]
+        said = self.model_dump(include={"true_label", "attacked_label", "found_at", "box"})
+        statements = pair_with_images(images, original=list(map(_upload, self.original)), **said) if images else []
+        return submit(site, actor, statements, self.victim, title=self.title, **target)
 
-        images, originals = (
-            list(map(read, self.image)),
-            list(map(read, self.original)),
+
+class CorrectionForm(BaseModel):
+    exhibit: list[int] = Field(default=[], description="The numbers of the images to correct. Without any, all.")
+    withdraw: bool = False
+    image: MaybeFile | None = None
+    true_label: str | None = None
+    attacked_label: str | None = None
+    original: MaybeFile | None = None
+    found_at: str | None = None
+    box: str | None = None
+    clear: list[Detail] = Field(default=[], description="What should no longer be said of them.")
+    victim: list[str] = []
+    withdraw_victim: list[str] = []
+
+    def submit(self, site: Site, actor: Actor, case_id: str) -> tuple[str, int]:
+        statement = Statement(
+            _upload(self.image), self.true_label, self.attacked_label, _upload(self.original), self.found_at, self.box
         )
-        has_originals = any(each.data for each in originals)
-        submitted = (
-            pair_with_labels(images, self.true_label, self.attacked_label, originals if has_originals else [])
-            if images
-            else []
+        return correct(
+            site,
+            actor,
+            case_id,
+            Correction(self.exhibit, statement, self.clear, self.withdraw, self.victim, self.withdraw_victim),
         )
-        return submit(site, actor, submitted, self.victim, title=self.title, **target)
 
 
 Evidence = Annotated[EvidenceForm, File()]
+Corrections = Annotated[CorrectionForm, File()]
 
 
 def bytes_of(upload: UploadFile, limit: int) -> bytes:
@@ -122,5 +148,7 @@ async def bundle_file(
     return attachment(bundle, f"case-{case_id}{'-arbiter' if for_arbiter else ''}.zip", "application/zip")
 
 
-async def report_page(site: Site, case_id: str, attempt: int | None, buyer: str | None) -> Response:
-    return HTMLResponse(await with_tensors(exports.case_report, site, case_id, attempt, buyer), headers=REPORT_HEADERS)
+async def report_page(site: Site, actor: Actor, case_id: str, attempt: int | None, buyer: str | None) -> Response:
+    return HTMLResponse(
+        await with_tensors(exports.case_report, site, actor, case_id, attempt, buyer), headers=REPORT_HEADERS
+    )

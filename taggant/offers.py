@@ -2,6 +2,13 @@
 
 from dataclasses import dataclass
 
+from . import limits
+
+# Somebody always ranks first. That is a lead only if innocent buyers do as well in under this share of cases.
+LEAD_LEVEL = 0.05
+# On average, at most this share of the images that are attributed to a buyer have nothing to do with its copy.
+STRAY_SHARE = 0.005
+
 
 @dataclass(frozen=True)
 class Offer:
@@ -16,6 +23,8 @@ class Offer:
     trains_secrets: bool
     # What one more buyer adds to the scoring of one exhibit.
     seconds_a_buyer: float
+    most_images: int
+    needs_labels: bool
 
 
 KEYED = Offer(
@@ -32,6 +41,8 @@ KEYED = Offer(
     has_p_values=True,
     trains_secrets=False,
     seconds_a_buyer=5e-6,
+    most_images=limits.IMAGES_IN_A_CASE,
+    needs_labels=False,
 )
 PAPER = Offer(
     name="paper",
@@ -45,6 +56,8 @@ PAPER = Offer(
     has_p_values=False,
     trains_secrets=True,
     seconds_a_buyer=5e-4,
+    most_images=32,
+    needs_labels=True,
 )
 OFFERS = {offer.name: offer for offer in (KEYED, PAPER)}
 DEFAULT_OFFER = KEYED

@@ -8,6 +8,8 @@ import pytest
 
 from taggant.demo.buyer import forge
 from taggant.errors import TaggantError
+from taggant.inputs.images import decode_image, png_of
+from taggant.tracing.copies import as_pixels
 
 
 def unique(name):
@@ -42,6 +44,18 @@ def sell_and_attack(seller, digits, buyers=3):
     copies = [seller.sell(model["id"], unique("buyer")) for _ in range(buyers)]
     file = seller.download(copies[0])
     return Sale(model, copies, file, forge(file, "hopskipjump", digits.images, digits.labels, 5, budget=2500))
+
+
+def stretched(forgery):
+    """Twice as far from its original, as it must be to fool anybody else."""
+    image, original = (as_pixels(decode_image(each, "forgery")) for each in (forgery.png, forgery.original))
+    return png_of(2 * image - original)
+
+
+def log_of(digits, forgeries, folder, clean=100):
+    """Files by their names: the attacks in `folder`, and clean ones."""
+    files = {f"clean/{number}.png": png_of(image) for number, image in enumerate(digits.images[-clean:])}
+    return files | {f"{folder}/{number}.png": stretched(each) for number, each in enumerate(forgeries)}
 
 
 def end_to_end(seller, investigator, digits):

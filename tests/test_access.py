@@ -45,6 +45,9 @@ OPEN_TO = {
         "POST /console/cases/{case_id}/evidence", "GET /console/cases/{case_id}", "GET /console/journal",
         "GET /console/cases/{case_id}/exhibits/{number}/{view}.png", "GET /console/cases/{case_id}/ranking.csv",
         "GET /console/cases/{case_id}/report", "POST /console/cases/{case_id}/bundle",
+        "POST /v1/traces/{case_id}/corrections", "PATCH /v1/traces/{case_id}", "POST /v1/traces/{case_id}/notes",
+        "GET /v1/traces/{case_id}/exhibits", "POST /console/cases/{case_id}/corrections",
+        "POST /console/cases/{case_id}", "GET /console/cases/{case_id}/exhibits/{number}",
     ): SELLER,
     (
         "POST /v1/models", "POST /v1/buyers", "POST /v1/bulk/buyers", "POST /v1/buyers/{buyer_id}/suspend",

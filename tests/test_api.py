@@ -10,7 +10,7 @@ from taggant import limits
 from taggant.demo.local import wait_for
 from taggant.errors import TaggantError
 
-from .pictures import SAME_PIXELS, npy, saved
+from .pictures import SAME_PIXELS, npy, saved, zipped
 from .stories import bearing, unique
 
 
@@ -60,6 +60,7 @@ def test_a_leader_by_chance_is_not_called_a_lead(seller, sale):
 def test_a_named_victim_is_set_aside(seller, sale):
     case = sale.trace(seller, victim=sale.copies[0]["buyer_name"])
     assert case["named"] == [] and case["ranking"][-1]["victim"]
+    assert f"matches the copy of {sale.copies[0]['buyer_name']}, who was given as a victim" in case["summary"]
 
 
 @pytest.mark.parametrize(
@@ -68,12 +69,18 @@ def test_a_named_victim_is_set_aside(seller, sale):
         ([b"junk"], {"true_label": "0"}, 422, "not a PNG"),
         ([npy(np.full((32, 32), np.nan))], {"true_label": "0"}, 422, "NaN"),
         ([None], {"true_label": "eleven"}, 422, "no class name"),
-        ([None], {}, 422, "0 true labels"),
+        ([None], {"found_at": "nobody"}, 404, "no buyer"),
+        ([None], {"box": "1,2,3"}, 422, "a box is"),
+        ([None], {"box": "0,0,33,32"}, 422, "the box leaves"),
+        ([b"PK junk"], {}, 422, "not a readable zip"),
+        ([zipped({"notes.txt": b""})], {}, 422, "holds no images"),
+        ([zipped({"a.png": b"", "labels.csv": b"file,label\nb.png,0"})], {}, 422, "b.png is not among"),
         ([None] * 3, {"true_label": ["0", "1"]}, 422, "3 images and 2 true labels"),
         ([None], {"true_label": "0", "victim": "nobody"}, 404, "no buyer"),
-        ([None] * (limits.IMAGES_IN_A_CASE + 1), {"true_label": "0"}, 413, "at most"),
+        ([zipped({f"{n}.png": b"" for n in range(limits.IMAGES_IN_A_CASE + 1)})], {}, 413, "at most"),
         ([], {"true_label": "0"}, 422, "at least one image"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_bad_evidence_gets_a_problem_document_and_leaves_no_case(images, fields, status, cause, seller, sale):
     before = seller.call("GET", "/v1/traces")["total"]

@@ -5,14 +5,18 @@ import io
 from urllib.parse import urlsplit
 
 import pytest
+from PIL import Image
 from playwright.sync_api import expect, sync_playwright
+from sqlalchemy import update
 
 from taggant.demo.buyer import forge
 from taggant.demo.digits import NAMES
 from taggant.inputs.images import png_of
+from taggant.store.tables import Attempt
 
+from .pictures import saved, zipped
 from .servers import HttpsProxy, program
-from .stories import register, unique
+from .stories import log_of, register, sell_and_attack, unique
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 expect.set_options(timeout=60_000)
@@ -134,6 +138,109 @@ def test_from_sign_in_to_a_verdict_and_its_report_by_keyboard(sign_in, digits):
     expect(page.locator("body")).not_to_contain_text(names[1])
 
 
+@pytest.fixture(scope="module")
+def sold(front, digits):
+    return sell_and_attack(front[0].seller, digits)
+
+
+def test_an_investigator_scans_a_log_corrects_a_slip_and_exports_the_report(sign_in, admin, sold, digits):
+    page = sign_in(admin.call("POST", "/v1/tokens", json={"name": unique("staff"), "role": "investigator"})["token"])
+    (culprit, victim, _), title = (copy["buyer_name"] for copy in sold.copies), unique("log")
+    page.goto(f"new-case?model={sold.model['id']}")
+    page.get_by_label("Suspect images").set_input_files(
+        upload("log.zip", zipped(log_of(digits, sold.forgeries, "bad")))
+    )
+    expect(page.locator(".guesses")).to_contain_text("A log")
+    page.get_by_label("Title").fill(title)
+    page.get_by_label("Found at").fill(culprit)
+    page.get_by_role("button", name="Trace").dblclick()
+    expect(page.locator(".sentence")).to_contain_text(f"matches the copy of {culprit}, who was given as a victim")
+
+    page.get_by_label("Every image was found at").fill(victim)
+    press(page, "Correct and trace again")
+    expect(page.locator(".sentence")).to_contain_text(f"made on the copy sold to {culprit};")
+    captions = page.locator(".evidence figcaption").all_inner_texts()
+    assert len(captions) >= 3 and all("bad/" in each and f"Against {culprit}" in each for each in captions)
+    expect(page.locator(".evidence img").first).to_have_js_property("naturalWidth", 32)
+    expect(page.locator("tbody tr")).to_have_count(1)
+
+    press(page, "Correct image")
+    number = int(captions[0].partition("bad/")[2][0])
+    page.get_by_label("True label").select_option(label=NAMES[sold.forgeries[number].true_label])
+    press(page, "Correct and trace again")
+    expect(page.locator("[data-changes]")).to_contain_text("true label given")
+    press(page, "Trace again")
+    page.get_by_label("New note").fill("<b>Checked</b>")
+    press(page, "Add note")
+    expect(page.locator(".note")).to_have_text("<b>Checked</b>")
+    expect(page.get_by_role("navigation", name="Attempts").get_by_role("link")).to_have_count(3)
+    press(page, "Close case")
+    expect(page.locator("h1 .badge")).to_have_text("Closed")
+    downloaded(page, "as CSV")
+    press(page, "Report")
+    assert page.locator("h2").all_inner_texts()[:3] == ["Finding", "The chance of error", "What this does not show"]
+    expect(page.locator("body")).to_contain_text("DOL, the difference of logits")
+
+    page.goto(f"cases?search={title}&state=closed&verdict=&model=")
+    expect(page.locator("tbody tr")).to_have_count(1)
+    page.goto("journal")
+    page.get_by_label("Subject").fill(title)
+    page.keyboard.press("Enter")
+    expect(page.locator("tbody tr").first).to_contain_text(f"report exported {title}", use_inner_text=True)
+    expect(page.locator("tbody tr").nth(1)).to_contain_text("ranking exported")
+
+
+def test_a_doubtful_label_is_warned_of_a_box_is_drawn_and_a_form_opens_one_case(sign_in, admin, sold, digits):
+    page, label, title = sign_in(), int(digits.labels[0]), unique("twice")
+    page.goto(f"new-case?model={sold.model['id']}")
+    page.get_by_label("Suspect images").set_input_files(upload("clean.png", png_of(digits.images[0])))
+    expect(page.locator(".guesses button").first).to_have_text(NAMES[label])
+    page.locator(".guesses button").last.click()
+    expect(page.get_by_role("status")).to_contain_text("looks wrong")
+    page.locator(".guesses button").first.click()
+    expect(page.get_by_role("status")).to_be_hidden()
+    press(page, "Remove")
+
+    screenshot = Image.effect_noise((112, 56), 50).convert("RGB")
+    screenshot.paste(Image.open(io.BytesIO(png_of(digits.images[0]))), (40, 10))
+    page.get_by_label("Suspect images").set_input_files(upload("screenshot.png", saved(screenshot)))
+    expect(picture := page.locator(".frame img")).to_have_js_property("naturalWidth", 112)
+    picture.drag_to(picture, source_position={"x": 80, "y": 20}, target_position={"x": 144, "y": 84})
+    expect(page.get_by_label("Box")).to_have_value("40, 10, 72, 42")
+    page.get_by_label("True label").select_option(label=NAMES[label])
+    page.get_by_label("Title").fill(title)
+    send = "form => fetch(form.action, {method: 'POST', body: fieldsOf(form)}).then(response => response.url)"
+    first = page.locator("form[data-preview]").evaluate(send)
+    press(page, "Trace")
+    expect(page).to_have_url(first)
+    expect(page.locator(".verdict .badge")).to_have_text("Not adversarial")
+    expect(page.locator(".chart")).to_have_count(0)
+    assert admin.call("GET", "/v1/traces", params={"search": title})["total"] == 1
+
+
+def test_a_queued_trace_updates_itself_and_a_failed_one_says_why(sign_in, front, admin, sold):
+    page, case = sign_in(), sold.trace(admin)
+
+    def set_state(**values):
+        with front[0].site().writing() as session:
+            session.execute(update(Attempt).filter_by(case_id=case["id"]).values(**values))
+
+    set_state(status="queued", verdict=None)
+    page.goto(f"cases/{case['id']}")
+    expect(page.locator(".sentence")).to_have_text("The trace is waiting for a worker.")
+    expect(page.get_by_role("link", name="Report")).to_have_count(0)
+    set_state(status="ready", verdict=case["verdict"])
+    expect(page.locator(".sentence")).to_have_text(case["summary"])
+
+    page.goto(f"new-case?model={sold.model['id']}")
+    page.get_by_label("Suspect images").set_input_files(upload("log.zip", zipped({"a.png": b"junk"})))
+    press(page, "Trace")
+    expect(page.locator(".verdict.failed")).to_contain_text("none of the images can be read: a.png is not a PNG")
+    page.get_by_label("Suspect images").set_input_files(upload("0.png", sold.forgeries[0].png))
+    press(page, "Trace again")
+    expect(page.locator(".notice").first).to_contain_text("Image 1 could not be read")
+
+
 def test_a_buyer_is_suspended_reinstated_and_given_a_new_token(sign_in, admin):
     buyer, page = admin.call("POST", "/v1/buyers", json={"name": unique("buyer")}), sign_in()
     buyers_page = sign_in(buyer["token"])
@@ -164,6 +271,16 @@ def test_no_page_is_wider_than_a_phone(sign_in, admin, digits):
     copy, case = admin.sell(model["id"], unique("buyer")), admin.trace(model["id"], [png_of(digits.images[0])], [0])
     page.set_viewport_size({"width": 360, "height": 700})
     own = [f"models/{model['id']}", f"buyers/{copy['buyer_id']}", f"cases/{case['id']}"]
-    for path in ("models", "new-model", "buyers", "cases", "journal", "tokens", *own, f"{own[-1]}/report"):
+    for path in (
+        "models",
+        "new-model",
+        "buyers",
+        "cases",
+        "journal",
+        "tokens",
+        *own,
+        f"{own[-1]}/report",
+        f"{own[-1]}/exhibits/1",
+    ):
         page.goto(path)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path

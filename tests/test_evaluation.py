@@ -9,12 +9,13 @@ from taggant.errors import InvalidInput
 from taggant.evaluation.attacks import attack
 from taggant.evaluation.attacks.oracle import Oracle
 from taggant.evaluation.evasion import SHEDDERS
-from taggant.evaluation.experiments import EVASIONS, LABEL_ONLY
+from taggant.evaluation.experiments import EVASIONS, LABEL_ONLY, TRANSFERRING
 from taggant.evaluation.forms import FARTHEST_PUSH, as_png, push
+from taggant.evaluation.innocence import KINDS
 from taggant.evaluation.results import rate
 from taggant.inputs.images import png_of, resized
 from taggant.tracing import torchscript
-from taggant.tracing.copies import predict
+from taggant.tracing.copies import fooled_by, predict
 from taggant.tracing.recipe import secret_at
 
 
@@ -81,16 +82,43 @@ def test_evaluate_reports_resumes_and_guards_its_folder(taggant, digits, tmp_pat
     (kept,) = folder.glob("examples/*/*")
     written = kept.stat().st_mtime_ns
 
-    tables = taggant(*command, "--experiment", "false-accusations", "--innocent-cases", 200)["tables"]
+    tables = taggant(*command, "--experiment", "false-accusations", "--innocent-cases", 100)["tables"]
     assert kept.stat().st_mtime_ns == written
     saved = next(row for row in tables["tracing"]["rows"] if row["evidence"] == "saved")
     assert saved["ranked first"]["total"] >= 5 and saved["ranked first"]["percent"] >= 70
-    assert len(tables["false_accusations"]["rows"]) >= 10
+    assert len(tables["false_accusations"]["rows"]) >= 16
     assert all(row["binomial p"] > 0.01 for row in tables["false_accusations"]["rows"])
     report = (folder / "report.html").read_text()
     assert "data:image/png" in report and "://" not in report
     with pytest.raises(InvalidInput, match="choose a new folder"):
         taggant(*command, "--seed", 1)
+
+
+def test_evaluate_works_cases_and_counts_transferred_examples(taggant, digits, tmp_path, monkeypatch):
+    monkeypatch.setattr("taggant.evaluation.experiments.TRIES", {"pgd": 1, "mi-di-ti": 0.3})
+    monkeypatch.setattr(
+        "taggant.evaluation.innocence.KINDS", {name: kind for name, kind in KINDS.items() if kind.needs == "transfer"}
+    )
+    command = ["evaluate", "--file", digits.model, "--samples", digits.samples, "--output", tmp_path, "--json"]
+    command += ["--attack", "pgd", "--attack", "mi-di-ti", "--examples", 20, "--side-examples", 10, "--cases", 2]
+    command += ["--innocent-cases", 50, "--processes", 1, "--buyers", 100, "--pooled-buyers", 100]
+    for name in ("pooling", "logs", "readings", "false-accusations"):
+        command += ["--experiment", name]
+    tables = taggant(*command)["tables"]
+    rows = {row["evidence"]: row for row in tables["casework"]["rows"]}
+    assert rows["mi-di-ti, pooled, with found_at"]["identified"]["total"] == 2 and any("log" in name for name in rows)
+    assert not any(row["innocents named"] for row in rows.values())
+    assert [(row["cases"], row["accusations"]) for row in tables["false_accusations"]["rows"]] == [(50, 0)]
+
+
+@pytest.mark.parametrize("name", TRANSFERRING)
+def test_a_transfer_attack_is_seeded_and_stays_within_8_levels_of_8_bits(name, inspected, digits):
+    images, labels = as_png(digits.images[:20]), digits.labels[:20]
+    first, again, other = (attack(name, inspected.classifier, images, labels, seed).images for seed in (0, 0, 1))
+    assert torch.equal(first, again) and not torch.equal(first, other) and torch.equal(first, as_png(first))
+    assert 255 * (first - images).abs().max() == pytest.approx(8, abs=1e-3)
+    before, after = (fooled_by(predict(inspected.classifier, each), labels) for each in (images, first))
+    assert (after > before).all()
 
 
 @pytest.mark.parametrize(

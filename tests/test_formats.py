@@ -62,7 +62,7 @@ def test_records_and_cases_read_as_they_did(opened, taggant):
     for kind in ("models", "buyers", "copies"):
         assert holds_all_of(taggant(kind, "list", "--json"), opened["lists"][kind]), kind
     entries = opened["lists"]["journal"]["items"]
-    assert taggant("journal", "list", "--json")["items"][-len(entries) :] == entries
+    assert holds_all_of(taggant("journal", "list", "--json")["items"][-len(entries) :], entries)
     for case in opened["cases"]:
         now = taggant("cases", "show", case["id"], "--attempt", case["attempt"], "--json")
         # Advice is for today's reader.
@@ -127,7 +127,7 @@ def test_old_bundles_verify_and_so_do_new_ones_of_old_cases(opened, taggant):
 def test_a_bundle_of_an_older_scoring_is_shown_beside_todays(is_still_named, expected, taggant, monkeypatch):
     monkeypatch.setattr(KeyedRecipe, "scoring", later := KeyedRecipe.scoring + 1)
     p_value = 1e-12 if is_still_named else 0.01
-    monkeypatch.setattr("taggant.tracing.keyed.significance._p_value", lambda values: torch.full_like(values, p_value))
+    monkeypatch.setattr("taggant.tracing.keyed.weighing._p_value", lambda values: torch.full_like(values, p_value))
     result = verify(taggant, "keyed-arbiter.zip", "keyed", status=int(not is_still_named))
     (both,) = (note for note in result["notes"] if note.startswith("p_value"))
     assert f"{p_value:.4g} by today's scoring {later}" in both and "by the case's scoring" in both
@@ -220,3 +220,16 @@ def test_p_values_pay_for_the_draws_that_the_recipe_stored(keyed, keyring, digit
 def test_the_first_migration_is_frozen():
     migration = Path(__file__).parents[1] / "migrations/versions/0001_tables.py"
     assert hashlib.sha256(migration.read_bytes()).hexdigest().startswith("a28fbd3e2110ecfa")
+
+
+def test_an_old_model_remembers_its_old_cases_and_they_can_be_corrected(opened, taggant):
+    (old,) = (case for case in opened["cases"] if case["attempt"] == 2)
+    image, label = "keyed-0.png", f"#{old['exhibits'][0]['true_label']}"
+    again = taggant("trace", "keyed", image, "--true-label", label, "--victim", "idle", "--json")
+    taggant("cases", "bundle", again["id"], "--arbiter", "--output", "again.zip")
+    assert json.loads(zipfile.ZipFile("again.zip").read("case.json"))["terms"]["history"]["seen"] == [0]
+    assert verify(taggant, "again.zip", "keyed")["valid"]
+
+    corrected = taggant("cases", "correct", old["id"], "--exhibit", 2, "--withdraw", "--json")
+    assert (corrected["attempt"], corrected["changes"]) == (3, ["Image 2: withdrawn."])
+    assert taggant("cases", "exhibits", old["id"], "--attempt", 2, "--json")["total"] == 2

@@ -11,9 +11,8 @@ from PIL import Image
 
 from taggant import limits
 from taggant.errors import InvalidInput, TaggantError, TooLarge
-from taggant.inputs.images import decode_image, image_for
+from taggant.inputs.images import decode_image
 from taggant.inputs.labels import Labels
-from taggant.options import Resizing
 from taggant.tracing.copies import as_pixels
 
 from .pictures import SAME_PIXELS, npy, png_chunks, saved
@@ -56,16 +55,6 @@ def test_exif_rotation_is_applied():
 
 def test_cmyk_is_converted():
     assert torch.equal(pixels_of(saved(Image.fromarray(PIXELS).convert("CMYK"), "TIFF"), "cmyk"), EXPECTED)
-
-
-def test_another_size_is_resized_as_the_model_says(inspected):
-    def read(**fields):
-        return image_for(inspected.spec.model_copy(update=fields), saved(PIXELS), "wide")
-
-    pixels, resized = read(size=(8, 8))
-    assert resized and pixels.shape == (3, 8, 8)
-    assert not torch.allclose(pixels, read(size=(8, 8), resizing=Resizing(mode="bicubic", antialias=False))[0])
-    assert not read(size=(12, 20))[1]
 
 
 def npy_header(shape):

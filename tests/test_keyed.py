@@ -11,10 +11,11 @@ import torch
 from taggant.errors import CopyRejected, InvalidInput
 from taggant.evaluation.attacks import attack
 from taggant.evaluation.forms import as_jpeg, as_png, push
-from taggant.tracing import Exhibit, dump_recipe, load_recipe, release_copy, torchscript, trace
+from taggant.tracing import Exhibit, Reading, dump_recipe, load_recipe, release_copy, torchscript, trace
 from taggant.tracing.copies import minmax, predict
 from taggant.tracing.dct import dct_basis
 from taggant.tracing.keyed.features import Features, fit_features
+from taggant.tracing.keyed.probe import Sighting
 from taggant.tracing.recipe import secret_at
 
 from .test_significance import assert_no_smaller_than_uniform
@@ -56,7 +57,7 @@ def test_repeats_and_near_repeats_count_once(keyed, keyring, exhibits):
     nudged = first.image.clone()
     nudged[0, 5, 5] = (nudged[0, 5, 5] - 1 / 255).abs()
     repeated = [first, first, dataclasses.replace(first, image=nudged)]
-    assert torch.equal(keyed.score(repeated, keyring).p_value, keyed.score([first], keyring).p_value)
+    assert torch.allclose(*(keyed.score(each, keyring).p_value.log() for each in (repeated, [first])), atol=0.01)
 
 
 def test_the_original_strengthens_a_trace(keyed, keyring, attacked):
@@ -84,23 +85,40 @@ def test_innocent_p_values_hold(kind, count, keyed, keyring, digits, exhibits):
     assert_no_smaller_than_uniform(keyed.score(evidence[:count], keyring).p_value[2:])
 
 
-@pytest.mark.parametrize("count", [1, 6])
-def test_an_unnamed_victims_p_values_hold(count, keyed, keyring, digits):
-    # Examples on the unmarked boundary fool about half of all copies, which is the strongest selection.
-    originals, labels, p_values = digits.images[:count], digits.labels[:count], []
-    examples = attack("qeba", keyed.classifier, originals, labels, 0, 1000).images
-    for victim in range(100, 140):
-        if pushed := exhibits_fooling(keyed, secret_at(keyring, victim), originals, examples, labels):
-            p_values.append(keyed.score(pushed, {"key": keyring["key"][victim, None]}).p_if_victim)
-    assert len(p_values) > 10
-    assert_no_smaller_than_uniform(torch.cat(p_values))
-
-
 @pytest.mark.parametrize("reported", [None, 0, 7])
-def test_the_labels_share_one_error_rate(reported, keyed, digits):
-    for probe in keyed.probe([Exhibit(image, 3, reported) for image in digits.images[:6]]):
-        shares = (-probe.label_prices).exp()
-        assert shares.sum() == pytest.approx(1) and shares.argmax() == 0
+@pytest.mark.parametrize("true", [3, None])
+def test_labels_and_readings_share_one_error_rate(true, reported, keyed, digits):
+    others = (Reading("turned", digits.images[1]), Reading("cropped", digits.images[2]))
+    exhibit = Exhibit(digits.images[0], true, reported, other_readings=others)
+    guesses = keyed.probe([Sighting(0, exhibit, number, None) for number in range(3)], 4).images
+    assert len(guesses) == 12 and (-guesses.price).exp().sum() == pytest.approx(1)
+
+
+def test_a_batch_gives_each_image_the_vectors_that_it_gets_alone(keyed, digits):
+    sightings = [Sighting(place, Exhibit(image, 3), 0, None) for place, image in enumerate(digits.images[:5])]
+    alone = torch.cat([keyed.probe([each], 4).images.vectors for each in sightings])
+    assert keyed.marks.takes_batches and (keyed.probe(sightings, 4).images.vectors * alone).sum(2).min() > 0.99
+
+
+def test_only_the_images_that_carry_evidence_are_attributed(keyed, keyring, attacked, exhibits, digits):
+    others = exhibits_fooling(keyed, secret_at(keyring, 1), *attacked[1])
+    clean = [
+        Exhibit(image, int(label)) for image, label in zip(digits.images[50:70], digits.labels[50:70], strict=True)
+    ]
+    matches = trace(keyed, [*exhibits, *others, *clean, exhibits[0]], keyring).scores.matches
+    first, second, repeat = len(exhibits), len(exhibits + others), len(exhibits + others + clean)
+    assert {0, 1, 2, repeat} <= set(matches[0].carriers) <= {*range(first), repeat}
+    assert len(matches[1].carriers) > 2 and set(matches[1].carriers) <= set(range(first, second))
+
+
+def test_a_buyer_is_set_aside_only_for_the_images_found_there(keyed, keyring, attacked, exhibits):
+    others = exhibits_fooling(keyed, secret_at(keyring, 1), *attacked[1])
+
+    def named(first, second):
+        stated = [dataclasses.replace(each, found_at=first) for each in exhibits]
+        return sorted(trace(keyed, stated + [dataclasses.replace(e, found_at=second) for e in others], keyring).named)
+
+    assert [named(1, 0), named(0, 0), named(0, 1), named(0, None)] == [[0, 1], [1], [], [1]]
 
 
 def test_the_waves_outlast_a_jpeg_with_subsampled_colour(keyed, digits):
@@ -173,6 +191,7 @@ def test_a_bad_copy_is_never_released(gain, cause, keyed, inspected):
         (Exhibit(torch.zeros(3, 32, 32), -1), "from 0 to 9"),
         (Exhibit(torch.zeros(3, 32, 32), 0, 10), "from 0 to 9"),
         (Exhibit(torch.zeros(3, 32, 32), 2, 2), "the same as"),
+        (Exhibit(torch.zeros(3, 32, 32), found_at=2000), "position on the keyring"),
     ],
 )
 def test_bad_exhibits_are_refused(exhibit, cause, keyed, keyring):

@@ -94,7 +94,7 @@ def test_samples_too_large_for_any_model_are_refused_at_once(form, capped, digit
 
 def test_large_samples_are_shrunk_as_they_are_read(capped, digits):
     files = {"weights": digits.model.read_bytes(), "samples": frames("zip")}
-    assert "percent" in capped.http.post("/v1/models", files=files, data={"name": "x"}).text
+    assert capped.call("POST", "/v1/models", files=files, data={"name": unique("wide")})["sample_count"] == 200
 
 
 def test_many_exports_of_a_large_exhibit_keep_to_the_bound_of_traces(embedded, sale):

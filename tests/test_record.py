@@ -8,28 +8,25 @@ import zipfile
 from contextlib import closing
 
 import pytest
+from sqlalchemy import select
 
-from taggant.errors import InvalidInput
+from taggant.errors import InvalidInput, TaggantError
 from taggant.record.bundle import ARBITER_FILES, CONTENTS, write_bundle
 from taggant.record.verification import verify_bundle
 from taggant.service.core import jobs, journal
 from taggant.service.core.access import CONFIGURED_ADMIN
 from taggant.service.core.site import Site
 from taggant.service.investigating import cases, evidence
+from taggant.service.investigating.uploads import Statement, Upload
 from taggant.service.running import work
+from taggant.store.tables import Buyer, Copy
+
+from .pictures import zipped
 
 
 def members(bundle):
     archive = zipfile.ZipFile(io.BytesIO(bundle))
     return {name: archive.read(name) for name in archive.namelist()}
-
-
-def repacked(files):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, data in files.items():
-            archive.writestr(name, data)
-    return buffer.getvalue()
 
 
 @pytest.fixture(scope="module")
@@ -87,11 +84,11 @@ def test_the_default_bundle_is_safe_to_hand_over(bundle, arbiters, sale, differe
 def test_changing_any_part_is_detected(arbiters, differences):
     files = members(arbiters)
     for name in set(files) - {CONTENTS}:
-        assert differences(repacked(files | {name: files[name] + b" "})) == [f"{name} was changed"]
-        assert differences(repacked({n: data for n, data in files.items() if n != name})) == [f"{name} is missing"]
-    assert differences(repacked(files | {"extra": b""})) == ["extra was added"]
+        assert differences(zipped(files | {name: files[name] + b" "})) == [f"{name} was changed"]
+        assert differences(zipped({n: data for n, data in files.items() if n != name})) == [f"{name} is missing"]
+    assert differences(zipped(files | {"extra": b""})) == ["extra was added"]
     renamed = files[CONTENTS].replace(b"evidence/1", b"evidence/0")
-    assert differences(repacked(files | {CONTENTS: renamed})) == [f"{CONTENTS} is not signed by this key"]
+    assert differences(zipped(files | {CONTENTS: renamed})) == [f"{CONTENTS} is not signed by this key"]
     with pytest.raises(InvalidInput, match="not a readable zip"):
         differences(arbiters[:-100])
 
@@ -176,9 +173,23 @@ def test_a_copy_that_was_never_downloaded_is_not_accused(edit_a_restored_copy, t
 def test_a_trace_too_long_for_a_request_is_left_to_a_worker(edit_a_restored_copy, sale):
     edit_a_restored_copy("UPDATE models SET seconds_an_image = 10")
     site, forgery = Site(), sale.forgeries[0]
-    submitted = [evidence.Submitted(evidence.Upload("suspect", forgery.png), str(forgery.true_label))]
+    submitted = [Statement(Upload("suspect", io.BytesIO(forgery.png)), str(forgery.true_label))]
     case_id, _ = evidence.submit(site, CONFIGURED_ADMIN, submitted, model_reference=sale.model["id"])
-    assert cases.get_case(site, case_id).status == "queued"
+    assert cases.get_case(site, CONFIGURED_ADMIN, case_id).status == "queued"
     while job_id := jobs.next_queued(site):
         work.run(site, job_id)
-    assert cases.get_case(site, case_id).verdict in ("identified", "inconclusive")
+    assert cases.get_case(site, CONFIGURED_ADMIN, case_id).verdict in ("identified", "inconclusive")
+
+
+def test_a_copy_that_was_ordered_again_pays_for_its_keys(edit_a_restored_copy, trace_again, sale, taggant, monkeypatch):
+    before = trace_again()["ranking"][0]["p_case"]
+    edit_a_restored_copy("UPDATE copies SET rejected_keys = 3")
+    assert trace_again()["ranking"][0]["p_case"] / before == pytest.approx(4, rel=0.01)
+
+    taggant("buyers", "add", "unlucky")
+    monkeypatch.setattr("taggant.tracing.release.LEAST_RESPONSE", 10)
+    for _ in range(2):
+        with pytest.raises(TaggantError, match="in a row failed"):
+            taggant("issue", sale.model["id"], "unlucky")
+    with Site().reading() as session:
+        assert session.scalar(select(Copy.rejected_keys).join(Buyer).where(Buyer.name == "unlucky")) == 6

@@ -16,8 +16,11 @@ ROUTERS = (admin, seller)
 
 
 @seller.get("/journal")
-def list_journal(request: Request, site: TheSite, offset: Offset = 0) -> Response:
-    return page(request, "journal", entries=journal.list_entries(site, offset, ROWS), parse=json.loads)
+def list_journal(
+    request: Request, site: TheSite, offset: Offset = 0, who: str = "", action: str = "", subject: str = ""
+) -> Response:
+    entries = journal.list_entries(site, offset, ROWS, who, action, subject)
+    return page(request, "journal", entries=entries, parse=json.loads, asked=request.query_params)
 
 
 @admin.get("/tokens")

@@ -1,6 +1,6 @@
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import Response
+from fastapi import Body, Response
 from fastapi.responses import HTMLResponse
 
 from taggant import limits
@@ -8,10 +8,12 @@ from taggant.service.core.lookup import PAGE
 from taggant.service.core.site import Site
 from taggant.service.core.views import Actor, Page
 from taggant.service.investigating import cases
-from taggant.service.investigating.views import CaseSummary, CaseView, Order
+from taggant.service.investigating.views import CaseSummary, CaseView, ExhibitView, Order, Verdict
 
 from ..forms import (
     AttemptNumber,
+    CorrectionForm,
+    Corrections,
     Evidence,
     EvidenceForm,
     Limit,
@@ -23,20 +25,26 @@ from ..forms import (
 from ..guard import ADMIN, SELLER, Caller, TheSite
 from .routing import api_router, file_of_type
 
-admin, seller = api_router("cases", ADMIN), api_router("cases", SELLER, limits.CASE_UPLOAD_BYTES)
-ROUTERS = (admin, seller)
+admin, seller = api_router("cases", ADMIN), api_router("cases", SELLER)
+uploading = api_router("cases", SELLER, limits.CASE_UPLOAD_BYTES)
+ROUTERS = (admin, seller, uploading)
 LATER: dict[int | str, dict[str, Any]] = {202: {"model": CaseView, "description": "A worker will finish the trace"}}
 
 
 def _traced(
-    site: Site, actor: Actor, form: EvidenceForm, response: Response, page: dict[str, Any], **target: str
+    site: Site,
+    actor: Actor,
+    form: EvidenceForm | CorrectionForm,
+    response: Response,
+    page: dict[str, Any],
+    **target: str,
 ) -> CaseView:
-    case = cases.get_case(site, *form.submit(site, actor, **target), **page)
+    case = cases.get_case(site, actor, *form.submit(site, actor, **target), **page)
     response.status_code = 202 if case.status in ("queued", "building") else 201
     return case
 
 
-@seller.post("/models/{model_id}/traces", status_code=201, responses=LATER)
+@uploading.post("/models/{model_id}/traces", status_code=201, responses=LATER)
 async def open_case(
     site: TheSite,
     actor: Caller,
@@ -50,7 +58,7 @@ async def open_case(
     return await with_tensors(_traced, site, actor, form, response, page, model_reference=model_id)
 
 
-@seller.post("/traces/{case_id}/evidence", status_code=201, responses=LATER)
+@uploading.post("/traces/{case_id}/evidence", status_code=201, responses=LATER)
 async def add_evidence(
     site: TheSite,
     actor: Caller,
@@ -64,26 +72,82 @@ async def add_evidence(
     return await with_tensors(_traced, site, actor, form, response, {"limit": limit, "order": order}, case_id=case_id)
 
 
+@uploading.post("/traces/{case_id}/corrections", status_code=201, responses=LATER)
+async def correct_evidence(
+    site: TheSite,
+    actor: Caller,
+    case_id: str,
+    form: Corrections,
+    response: Response,
+    limit: Limit = PAGE,
+    order: Order = "score",
+) -> CaseView:
+    """Put right or withdraw what was said, and trace the case again. Earlier results are kept."""
+    return await with_tensors(_traced, site, actor, form, response, {"limit": limit, "order": order}, case_id=case_id)
+
+
 @seller.get("/traces")
-def list_cases(site: TheSite, offset: Offset = 0, limit: Limit = PAGE) -> Page[CaseSummary]:
-    return cases.list_cases(site, offset, limit)
+def list_cases(
+    site: TheSite,
+    offset: Offset = 0,
+    limit: Limit = PAGE,
+    search: str = "",
+    model_id: str | None = None,
+    verdict: Verdict | None = None,
+    closed: bool | None = None,
+) -> Page[CaseSummary]:
+    return cases.list_cases(site, offset, limit, search, model_id, verdict, closed)
 
 
 @seller.get("/traces/{case_id}")
 def get_case(
     site: TheSite,
+    actor: Caller,
     case_id: str,
     attempt: AttemptNumber = None,
     offset: Offset = 0,
     limit: Limit = PAGE,
     order: Order = "score",
 ) -> CaseView:
-    return cases.get_case(site, case_id, attempt, offset, limit, order)
+    return cases.get_case(site, actor, case_id, attempt, offset, limit, order)
+
+
+@seller.patch("/traces/{case_id}")
+def update_case(
+    site: TheSite,
+    actor: Caller,
+    case_id: str,
+    title: Annotated[str | None, Body()] = None,
+    closed: Annotated[bool | None, Body()] = None,
+) -> CaseView:
+    cases.update_case(site, actor, case_id, title, closed)
+    return cases.get_case(site, actor, case_id)
+
+
+@seller.post("/traces/{case_id}/notes", status_code=201)
+def add_note(site: TheSite, actor: Caller, case_id: str, text: Annotated[str, Body(embed=True)]) -> CaseView:
+    cases.add_note(site, actor, case_id, text)
+    return cases.get_case(site, actor, case_id)
+
+
+@seller.get("/traces/{case_id}/exhibits")
+def list_exhibits(
+    site: TheSite,
+    case_id: str,
+    attempt: AttemptNumber = None,
+    buyer_id: str | None = None,
+    offset: Offset = 0,
+    limit: Limit = PAGE,
+) -> Page[ExhibitView]:
+    """With `buyer_id`, only those that carry the evidence against that buyer."""
+    return cases.list_exhibits(site, case_id, attempt, buyer_id, offset, limit)
 
 
 @seller.get("/traces/{case_id}/report", response_class=HTMLResponse)
-async def report(site: TheSite, case_id: str, attempt: AttemptNumber = None, buyer_id: str | None = None) -> Response:
-    return await report_page(site, case_id, attempt, buyer_id)
+async def report(
+    site: TheSite, actor: Caller, case_id: str, attempt: AttemptNumber = None, buyer_id: str | None = None
+) -> Response:
+    return await report_page(site, actor, case_id, attempt, buyer_id)
 
 
 @seller.post("/traces/{case_id}/bundle", response_class=Response, responses=file_of_type("application/zip"))

@@ -3,7 +3,7 @@ from fastapi.responses import PlainTextResponse, RedirectResponse
 
 from taggant.service.core import journal
 from taggant.service.core.lookup import PAGE
-from taggant.service.core.views import JournalView, Page
+from taggant.service.core.views import JournalRow, Page
 
 from ..forms import Limit, Offset
 from ..guard import ANY_ROLE, SELLER, TheSite, guard
@@ -33,8 +33,10 @@ def metrics(request: Request, site: TheSite) -> bytes:
 
 
 @seller.get("/journal")
-def list_journal(site: TheSite, offset: Offset = 0, limit: Limit = PAGE) -> Page[JournalView]:
-    return journal.list_entries(site, offset, limit)
+def list_journal(
+    site: TheSite, offset: Offset = 0, limit: Limit = PAGE, who: str = "", action: str = "", subject: str = ""
+) -> Page[JournalRow]:
+    return journal.list_entries(site, offset, limit, who, action, subject)
 
 
 @anyone.get("/public-key", response_class=PlainTextResponse)

@@ -33,11 +33,18 @@ def public_key() -> None:
 
 
 @journal.command("list")
-def list_entries(offset: Offset = 0, limit: Limit = 100, as_json: AsJson = False) -> None:
+def list_entries(
+    who: Annotated[str, Option(help="How the name of whoever did it begins.")] = "",
+    action: Annotated[str, Option(help="How the action begins, as 'report exported'.")] = "",
+    subject: Annotated[str, Option(help="An id, or part of a name or a title.")] = "",
+    offset: Offset = 0,
+    limit: Limit = 100,
+    as_json: AsJson = False,
+) -> None:
     """List entries, newest first."""
     from taggant.service.core.journal import list_entries
 
-    show(list_entries(open_site(), offset, limit), as_json, ("number", "content"))
+    show(list_entries(open_site(), offset, limit, who, action, subject), as_json, ("number", "subject_name", "content"))
 
 
 @journal.command()

@@ -68,15 +68,20 @@ def evaluate(
     preset: Preset = "quick",
     examples: Annotated[int | None, Option(help="For each attack, in tens.")] = None,
     side_examples: Annotated[int | None, Option(help="For each attack of a side experiment.")] = None,
-    attack: Annotated[list[str] | None, Option(help="boundary, hopskipjump, qeba, surfree or pgd.")] = None,
+    attack: Annotated[
+        list[str] | None, Option(help="boundary, hopskipjump, qeba, surfree, pgd, mi-di or mi-di-ti.")
+    ] = None,
     budget: Annotated[list[str] | None, Option(help="Queries, as hopskipjump=2000.")] = None,
     experiment: Annotated[
         list[str] | None,
-        Option(help="tracing, collusion, bare, alpha, untrained, false-accusations or evasion."),
+        Option(
+            help="tracing, collusion, bare, alpha, untrained, false-accusations, evasion, pooling, logs or readings."
+        ),
     ] = None,
     buyers: Annotated[list[int] | None, Option(help="A number of buyers to trace among.")] = None,
     pooled_buyers: Annotated[int | None, Option(help="The same for ten pooled images.")] = None,
     copies: Annotated[int | None, Option(help="How many are really built.")] = None,
+    cases: Annotated[int | None, Option(help="For each attack under pooling and logs.")] = None,
     innocent_cases: Annotated[int | None, Option(help="For each kind of innocent evidence.")] = None,
     seed: Annotated[int, Option(min=0)] = 0,
     processes: Annotated[int | None, Option(min=1, show_default="one a core, or one for a GPU")] = None,
@@ -95,6 +100,7 @@ def evaluate(
         buyers=buyers,
         pooled_buyers=pooled_buyers,
         copies=copies,
+        cases=cases,
         innocent_cases=innocent_cases,
     )
     given = model.preprocessing(size, mean, std, classes)

@@ -1,6 +1,6 @@
 import typer
 
-from . import cases, copies, demo, models, operations, people, record, research
+from . import cases, copies, demo, evidence, models, operations, people, record, research
 
 app = typer.Typer(
     help="Sell marked copies of an image classifier, and trace adversarial images back to one.",
@@ -14,7 +14,7 @@ for command in (
     operations.serve,
     operations.worker,
     copies.issue,
-    cases.trace,
+    evidence.trace,
     record.verify,
     record.public_key,
     research.train,

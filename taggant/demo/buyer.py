@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from taggant.evaluation.attacks import attack
-from taggant.evaluation.experiments import AttackName
+from taggant.evaluation.experiments import LABEL_ONLY, AttackName
 from taggant.evaluation.forms import as_png, push
 from taggant.inputs.images import png_of
 from taggant.tracing import torchscript
@@ -30,7 +30,7 @@ def forge(
     cut: bool = False,
 ) -> list[Forgery]:
     """Attack the first `count` images that the copy gets right, and keep those that fool it as a PNG."""
-    model = torchscript.load(file) if name == "pgd" else torchscript.load_for_queries(file)
+    model = torchscript.load_for_queries(file) if name in LABEL_ONLY else torchscript.load(file)
     model = model.classifier if cut else model  # type: ignore[assignment]
     images, labels = images[: 2 * count + 5], labels[: 2 * count + 5]
     right = (predict(model, images).argmax(1) == labels).nonzero().flatten()[:count]

@@ -14,7 +14,7 @@ from taggant.tracing.devices import chosen_device
 
 from .attacks import attack
 from .evasion import SHEDDERS
-from .experiments import GROUP, Experiments, Scenario
+from .experiments import GROUP, LABEL_ONLY, TRANSFERRING, Experiments, Scenario
 from .forms import FORMS, push
 from .workspace import Workspace, roles, save_tensors
 
@@ -42,9 +42,9 @@ def make_group(workspace: Workspace, experiments: Experiments, scenario: Scenari
     def on_cpu(model: nn.Module) -> Predictor:
         return lambda pixels: predict(model, pixels)
 
-    chosen = _correctly_classified(workspace, [attacked, victim_copy], sources, group)
+    chosen = correctly_classified(workspace, [attacked, victim_copy], sources, group)
     originals, labels = as_pixels(workspace.images[chosen]), workspace.labels[chosen]
-    if scenario.attack == "pgd":
+    if scenario.attack not in LABEL_ONLY:
         queried = copy.deepcopy(attacked).to(device)
     else:
         queried = torchscript.load_for_queries(torchscript.package(attacked, originals[:2]), device)
@@ -62,7 +62,14 @@ def make_group(workspace: Workspace, experiments: Experiments, scenario: Scenari
         "float.reached": outcome.succeeded,
     }
     for form, (codec, on_victim) in FORMS.items():
-        images, reached = push(on_cpu(victim_copy if on_victim else attacked), originals, outcome.images, labels, codec)
+        images, reached = push(
+            on_cpu(victim_copy if on_victim else attacked),
+            originals,
+            outcome.images,
+            labels,
+            codec,
+            scenario.attack not in TRANSFERRING,
+        )
         kept[form], kept[f"{form}.reached"] = (images * 255).round().byte(), reached & outcome.succeeded
     kept["transfers"] = predict(victim_copy, kept["saved"]).argmax(1) != labels
     save_tensors(workspace.group_path(scenario, group, sources, experiments.copies), kept)
@@ -83,7 +90,7 @@ def _target(workspace: Workspace, scenario: Scenario, source: int, partner: int)
     return shed, before - workspace.accuracy_of(predict(shed, workspace.images))
 
 
-def _correctly_classified(workspace: Workspace, models: list[nn.Module], sources: int, group: int) -> Tensor:
+def correctly_classified(workspace: Workspace, models: list[nn.Module], sources: int, group: int) -> Tensor:
     """Each source has its own share of the held-out images, and each group the next few that it gets right."""
     skipped, found = GROUP * (group // sources), torch.zeros(0, dtype=torch.long)
     for candidates in torch.arange(group % sources, len(workspace.labels), sources).split(2 * GROUP):

@@ -1,5 +1,6 @@
 """What an evaluation runs. Light enough to import without torch."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -8,19 +9,33 @@ from pydantic import Field, PositiveInt
 from taggant.offers import Offer
 from taggant.options import Options, validated
 
-AttackName = Literal["boundary", "hopskipjump", "qeba", "surfree", "pgd"]
-Experiment = Literal["tracing", "collusion", "bare", "alpha", "untrained", "false-accusations", "evasion"]
+AttackName = Literal["boundary", "hopskipjump", "qeba", "surfree", "pgd", "mi-di", "mi-di-ti"]
+Experiment = Literal[
+    "tracing", "collusion", "bare", "alpha", "untrained", "false-accusations", "evasion", "pooling", "logs", "readings"
+]
 Preset = Literal["quick", "standard", "paper"]
 
-# Queries an image, or for PGD steps.
+# Queries an image, or steps for an attack that follows gradients.
 BUDGETS: dict[AttackName, int] = {
     "boundary": 20_000,
     "hopskipjump": 5_000,
     "qeba": 5_000,
     "surfree": 5_000,
     "pgd": 20,
+    "mi-di": 20,
+    "mi-di-ti": 20,
 }
 LABEL_ONLY: tuple[AttackName, ...] = ("boundary", "hopskipjump", "qeba", "surfree")
+# Their examples are harmful as they are or not at all, and are never stretched.
+TRANSFERRING: tuple[AttackName, ...] = ("mi-di", "mi-di-ti")
+# The harmful images in a case of each experiment, and the attacks that make them.
+CASEWORK: dict[Experiment, tuple[int, tuple[AttackName, ...]]] = {
+    "pooling": (30, ("surfree", "mi-di", "mi-di-ti")),
+    "logs": (20, ("pgd",)),
+    "false-accusations": (100, ("mi-di-ti",)),
+}
+# Tries for each harmful image that is wanted. Nearly every SurFree example can be made harmful.
+TRIES: dict[AttackName, float] = {"surfree": 1.08, "pgd": 2, "mi-di": 2, "mi-di-ti": 3}
 # Examples are made, kept and pooled in groups of this many from one copy.
 GROUP = 10
 OTHER_ALPHAS = (0.05, 0.1)
@@ -72,7 +87,18 @@ class Experiments(Options):
     side_examples: PositiveInt = 50
     attacks: tuple[AttackName, ...] = tuple(BUDGETS)
     budgets: dict[AttackName, PositiveInt] = BUDGETS
-    names: tuple[Experiment, ...] = ("tracing", "collusion", "bare", "false-accusations", "evasion")
+    names: tuple[Experiment, ...] = (
+        "tracing",
+        "collusion",
+        "bare",
+        "false-accusations",
+        "evasion",
+        "pooling",
+        "logs",
+        "readings",
+    )
+    # For each attack whose images are pooled or hidden in a log.
+    cases: PositiveInt = 20
     sources: PositiveInt = 5
     # Really built: the sources, their victims, and the innocent buyers too where secrets are trained.
     copies: int = Field(default=20, ge=4)
@@ -98,7 +124,17 @@ class Experiments(Options):
                 for scenario in each(["pgd"], target=target, strength=strength)
             ],
         }
-        return list(dict.fromkeys(scenario for name in self.names for scenario in by_experiment[name]))
+        return list(dict.fromkeys(scenario for name in self.names for scenario in by_experiment.get(name, ())))
+
+    def casework(self, name: Experiment) -> list[Scenario]:
+        """Enough examples from each source for its share of the cases. False accusations need one case's worth."""
+        images, attacks = CASEWORK[name]
+        cases = 1 if name == "false-accusations" else -(-self.cases // self.sources)
+        return [
+            Scenario(each, self.budgets[each], math.ceil(cases * images * TRIES[each] / GROUP) * GROUP * self.sources)
+            for each in attacks
+            if name in self.names and each in self.attacks
+        ]
 
 
 _PRESETS: dict[Preset, dict[str, Any]] = {
@@ -108,7 +144,8 @@ _PRESETS: dict[Preset, dict[str, Any]] = {
         "copies": 6,
         "budgets": BUDGETS | {"boundary": 10_000},
         "names": ["tracing", "collusion", "bare", "false-accusations"],
-        "innocent_cases": 2000,
+        "innocent_cases": 500,
+        "cases": 5,
     },
     "standard": {},
     # The query counts are what ART's defaults spend.

@@ -41,7 +41,9 @@ FORMS: dict[str, tuple[Codec, bool]] = {
 }
 
 
-def push(model: Predictor, originals: Tensor, examples: Tensor, labels: Tensor, codec: Codec) -> tuple[Tensor, Tensor]:
+def push(
+    model: Predictor, originals: Tensor, examples: Tensor, labels: Tensor, codec: Codec, may_stretch: bool = True
+) -> tuple[Tensor, Tensor]:
     """Stretch each perturbation just until its decoded file fools the model. Gives images, and which did."""
     results = codec(examples)
     short, enough = torch.ones(len(labels)), torch.full((len(labels),), torch.inf)
@@ -55,7 +57,7 @@ def push(model: Predictor, originals: Tensor, examples: Tensor, labels: Tensor, 
         results[fooled], enough[fooled] = stretched[fooled[which]], factors[fooled]
         short[which & ~fooled] = factors[which & ~fooled]
 
-    for factor in PUSHES:
+    for factor in PUSHES if may_stretch else PUSHES[:1]:
         attempt(enough.isinf(), torch.full_like(short, factor))
     for _ in range(REFINEMENTS):
         attempt(enough.isfinite() & (enough > 1), (short + enough) / 2)

@@ -16,10 +16,11 @@ from taggant.options import DEFAULT_LEVEL
 from taggant.tracing.copies import as_pixels
 from taggant.tracing.devices import chosen_device
 
+from .casework import Outcome
 from .experiments import EVASIONS, Experiments, Scenario
 from .fidelity import ALPHAS, SENSOR_NOISE, Fidelity
 from .forms import FORMS
-from .innocence import BUYERS, Tally
+from .innocence import Tally
 from .trials import POOLED, Trial, load_group
 from .workspace import Tensors, Workspace, joined
 
@@ -71,6 +72,7 @@ def collect(
     experiments: Experiments,
     fidelity: list[Fidelity],
     trials: dict[Scenario, list[Trial]],
+    outcomes: list[Outcome],
     tallies: list[Tally],
 ) -> Results:
     kept = {
@@ -89,6 +91,7 @@ def collect(
         "tracing": _tracing({s: found for s, found in trials.items() if s.target not in EVASIONS}),
         "buyers": _buyers(main, workspace.random("monte carlo")),
         "transfer": _transfer(main),
+        "casework": _casework(outcomes),
         "false_accusations": _false_accusations(tallies),
         "evasion": _evasion(
             {s: found for s, found in trials.items() if s.target in EVASIONS}, kept, max(experiments.buyers)
@@ -217,23 +220,32 @@ def _transfer(main: dict[Scenario, list[Trial]]) -> Table:
     return Table("Transferable and non-transferable examples", "Saved images, not pushed toward the victim.", rows)
 
 
+def _casework(outcomes: list[Outcome]) -> Table:
+    rows = [
+        {
+            "evidence": evidence,
+            "buyers": alike[0].buyers,
+            "fewest attacks in a case": min(each.attacks for each in alike),
+            "identified": rate(each.identified for each in alike),
+            "attacks picked out": rate(n < each.picked_out for each in alike for n in range(each.attacks)),
+            "fewest picked out": min(each.picked_out for each in alike),
+            "most strays": max(each.strays for each in alike),
+            "innocents named": sum(each.innocent_named for each in alike),
+        }
+        for evidence, alike in _grouped(outcomes, lambda outcome: outcome.evidence).items()
+    ]
+    return Table("Casework", "Harmful examples only. A stray is a clean image that was attributed to the source.", rows)
+
+
 def _false_accusations(tallies: list[Tally]) -> Table:
     rows = []
-    for (kind, pooled), alike in _grouped(tallies, lambda tally: (tally.kind, tally.pooled)).items():
+    for (kind, presented), alike in _grouped(tallies, lambda tally: (tally.kind, tally.presented)).items():
         cases, accusations = sum(tally.cases for tally in alike), sum(tally.accusations for tally in alike)
-        victims = [tally.victim_p for tally in alike if tally.victim_p is not None]
+        chance = float(stats.binomtest(accusations, cases, DEFAULT_LEVEL, alternative="greater").pvalue)
         rows.append(
-            {
-                "evidence": kind,
-                "images": "pooled" if pooled else "single",
-                "cases": cases,
-                "accusations": accusations,
-                "binomial p": float(stats.binomtest(accusations, cases, DEFAULT_LEVEL, alternative="greater").pvalue),
-                "victims": len(victims) or None,
-                "least victim p": min(victims, default=None),
-            }
+            {"evidence": kind, "images": presented, "cases": cases, "accusations": accusations, "binomial p": chance}
         )
-    note = f"{BUYERS} innocent buyers a case, at the level {DEFAULT_LEVEL}. A small binomial p would mean too many."
+    note = f"Each case has its own innocent keys, at the level {DEFAULT_LEVEL}. A small binomial p would mean too many."
     return Table("False accusations", note, rows)
 
 

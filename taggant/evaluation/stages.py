@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,16 +19,16 @@ from taggant.progress import Stages
 from taggant.tracing.devices import chosen_device
 
 from .attacking import make_group, sources_of
-from .experiments import Experiments
+from .casework import try_log, try_pooling, try_readings
+from .experiments import CASEWORK, GROUP, LABEL_ONLY, Experiments
 from .fidelity import measure_copy
-from .innocence import draws_in, kinds_in, try_innocents
+from .innocence import innocence_jobs, try_innocents
 from .results import Results, collect
 from .trials import trace_group
 from .workspace import Workspace
 
-DRAWS_A_JOB = 20
-# What a step of PGD costs in queries, for the estimate of the time left.
-PGD_STEP = 20
+# What a step along a gradient costs in queries, for the estimate of the time left.
+GRADIENT_STEP = 20
 
 # A function of a workspace, its other arguments, and its rough cost.
 Job = tuple[Callable[..., Any], tuple[Any, ...], float]
@@ -38,11 +39,22 @@ def run_evaluation(folder: Path, experiments: Experiments, stages: Stages, proce
     _check(experiments, workspace.recipe.offer)
     groups = [(scenario, group) for scenario in experiments.scenarios() for group in scenario.groups]
     traced = [(scenario, group) for scenario, group in groups if scenario.target != "bare"]
-    innocence = [
-        (kind, draws_in(experiments)[start : start + DRAWS_A_JOB])
-        for kind in (kinds_in(experiments) if "false-accusations" in experiments.names else ())
-        for start in draws_in(experiments)[::DRAWS_A_JOB]
+    innocence = innocence_jobs(workspace, experiments)
+    stocks = {name: experiments.casework(name) for name in CASEWORK}
+    groups += [(scenario, group) for some in stocks.values() for scenario in some for group in scenario.groups]
+    groups = list(
+        {
+            workspace.group_path(*each, sources_of(each[0], experiments), experiments.copies): each for each in groups
+        }.values()
+    )
+    casework: list[Job] = [
+        (function, (experiments, scenario, case), cost)
+        for function, scenarios, cost in ((try_pooling, stocks["pooling"], 1), (try_log, stocks["logs"], 8))
+        for scenario in scenarios
+        for case in range(experiments.cases)
     ]
+    if "readings" in experiments.names:
+        casework += [(try_readings, (experiments, group), 3) for group in range(-(-experiments.examples // GROUP))]
     with _executor(processes) as executor:
 
         def stage(title: str, jobs: Sequence[Job]) -> list[Any]:
@@ -61,7 +73,7 @@ def run_evaluation(folder: Path, experiments: Experiments, stages: Stages, proce
             (
                 make_group,
                 (experiments, scenario, group),
-                scenario.budget * (PGD_STEP if scenario.attack == "pgd" else 1),
+                scenario.budget * (1 if scenario.attack in LABEL_ONLY else GRADIENT_STEP),
             )
             for scenario, group in groups
             if not workspace.group_path(scenario, group, sources_of(scenario, experiments), experiments.copies).exists()
@@ -69,12 +81,13 @@ def run_evaluation(folder: Path, experiments: Experiments, stages: Stages, proce
         stage("Attacking", attacks)
         fidelity = stage("Measuring accuracy", [(measure_copy, (index,), 1) for index in indices])
         trials = stage("Tracing", [(trace_group, (experiments, *each), 1) for each in traced])
+        outcomes = stage("Working cases", casework)
         tallies = stage("Trying innocent buyers", [(try_innocents, (experiments, *each), 1) for each in innocence])
 
     by_scenario: dict[Any, list[Any]] = {}
     for (scenario, _), found in zip(traced, trials, strict=True):
         by_scenario.setdefault(scenario, []).extend(found)
-    return collect(workspace, experiments, fidelity, by_scenario, [tally for some in tallies for tally in some])
+    return collect(workspace, experiments, fidelity, by_scenario, [*chain(*outcomes)], [*chain(*tallies)])
 
 
 def _check(experiments: Experiments, offer: Offer) -> None:
@@ -82,7 +95,8 @@ def _check(experiments: Experiments, offer: Offer) -> None:
         raise InvalidInput("a line-up needs at least one innocent buyer")
     if offer.trains_secrets and max(experiments.pooled_buyers, *experiments.buyers) >= experiments.copies:
         raise InvalidInput(f"under `{offer.name}` each buyer and the victim need a copy, so ask for more copies")
-    for name, applies in (("false-accusations", offer.has_p_values), ("untrained", offer.trains_secrets)):
+    needs = dict.fromkeys((*CASEWORK, "readings"), offer.has_p_values) | {"untrained": offer.trains_secrets}
+    for name, applies in needs.items():
         if name in experiments.names and not applies:
             raise InvalidInput(f"the experiment {name} does not apply to the recipe `{offer.name}`")
 

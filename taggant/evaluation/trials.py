@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
 import safetensors.torch
 import torch
 
@@ -47,6 +48,15 @@ def exhibits_in(kept: Tensors, form: str, with_original: bool = False) -> list[E
     ]
 
 
+def among_strangers(
+    workspace: Workspace, experiments: Experiments, buyers: int, known: list[int], random: np.random.Generator
+) -> Keyring:
+    """The secrets of the `known` copies, and then those of buyers who attack nothing."""
+    strangers = workspace.strangers(most := max(experiments.pooled_buyers, *experiments.buyers))
+    start, first = random.integers(most - buyers + 1), keyring_of([workspace.secret(index) for index in known])
+    return {name: torch.cat([first[name], rest[start:][: buyers - len(known)]]) for name, rest in strangers.items()}
+
+
 def trace_group(workspace: Workspace, experiments: Experiments, scenario: Scenario, group: int) -> list[Trial]:
     kept, recipe = load_group(workspace, experiments, scenario, group), workspace.recipe_for(scenario)
     source, victim, partner = roles(group, sources_of(scenario, experiments), experiments.copies)
@@ -54,18 +64,14 @@ def trace_group(workspace: Workspace, experiments: Experiments, scenario: Scenar
     random = workspace.random("line-up", scenario.label, group)
 
     def line_up(buyers: int, known: list[int]) -> Keyring:
-        if recipe.offer.trains_secrets:
-            others = random.permutation([index for index in range(experiments.copies) if index not in (*known, victim)])
-            return keyring_of(
-                [workspace.secret(int(index), scenario.untrained) for index in (*known, *others)][:buyers]
-            )
-        strangers = workspace.strangers(max(experiments.pooled_buyers, *experiments.buyers))
-        start = random.integers(max(experiments.pooled_buyers, *experiments.buyers) - buyers + 1)
-        first = keyring_of([workspace.secret(index) for index in known])
-        return {name: torch.cat([first[name], rest[start:][: buyers - len(known)]]) for name, rest in strangers.items()}
+        if not recipe.offer.trains_secrets:
+            return among_strangers(workspace, experiments, buyers, known, random)
+        others = random.permutation([index for index in range(experiments.copies) if index not in (*known, victim)])
+        return keyring_of([workspace.secret(int(index), scenario.untrained) for index in (*known, *others)][:buyers])
 
     def trial(form: str, exhibits: list[Exhibit], buyers: int, transfers: bool = False) -> Trial:
-        result = trace(recipe, exhibits, line_up(buyers, [*culprits, victim] if form == UNNAMED_VICTIM else culprits))
+        known = [*culprits, victim] if form == UNNAMED_VICTIM else culprits
+        result = trace(recipe, exhibits, line_up(buyers, known))
         guilty = range(len(culprits))
         return Trial(
             form,

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 from torch.nn import functional
 
 from taggant import limits
 from taggant.errors import InvalidInput, TooLarge, blaming_input
-from taggant.options import ClassifierSpec, Resizing
+from taggant.options import Resizing
 from taggant.tracing.copies import as_pixels
 
 FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "PPM")
@@ -25,6 +25,11 @@ RESIZING = Resizing(mode="bilinear", antialias=True)
 
 def decode_image(data: bytes, name: str) -> Tensor:
     """Shaped (3, H, W), as uint8 or as floats in [0, 1]. The content decides the format; `name` is for messages."""
+    return decode_with_orientation(data, name)[0]
+
+
+def decode_with_orientation(data: bytes, name: str) -> tuple[Tensor, object]:
+    """Also gives the EXIF orientation that was applied."""
     if len(data) > limits.IMAGE_BYTES:
         raise TooLarge(f"{name} is larger than {limits.IMAGE_BYTES // limits.MIB} MiB")
     if data.startswith(np.lib.format.MAGIC_PREFIX):
@@ -32,10 +37,10 @@ def decode_image(data: bytes, name: str) -> Tensor:
             array = np.load(io.BytesIO(data), allow_pickle=False)
         if array.ndim == 4 and len(array) != 1:
             raise InvalidInput(f"{name} holds {len(array)} images; give each as a file of its own")
-        array = array[0] if array.ndim == 4 else array
+        array, orientation = array[0] if array.ndim == 4 else array, None
     else:
-        array = _picture(data, name)
-    return pixels_from_array(array[None], name)[0]
+        array, orientation = _picture(data, name)
+    return pixels_from_array(array[None], name)[0], orientation
 
 
 def pixels_from_array(array: np.ndarray, name: str) -> Tensor:
@@ -76,7 +81,7 @@ def resized(images: Tensor, size: Sequence[int], resizing: Resizing = RESIZING) 
     return torch.cat([functional.interpolate(each, tuple(size), **dict(resizing)) for each in channels], 1).clamp(0, 1)
 
 
-def _picture(data: bytes, name: str) -> np.ndarray:
+def _picture(data: bytes, name: str) -> tuple[np.ndarray, object]:
     with blaming_input(f"{name} cannot be read"), warnings.catch_warnings(action="ignore"):
         try:
             image = Image.open(io.BytesIO(data), formats=FORMATS)
@@ -89,20 +94,19 @@ def _picture(data: bytes, name: str) -> np.ndarray:
         # A camera's MPO file is an ordinary JPEG with a preview behind it.
         if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":
             raise InvalidInput(f"{name} holds several frames; give each as a file of its own")
+        orientation = image.getexif().get(ExifTags.Base.Orientation)
         ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I;16"):
-            return np.asarray(image).astype(np.float32) / 65535
-        if image.mode in ("F", "I"):
-            return np.array(image)
-        if image.has_transparency_data and image.convert("RGBA").getchannel("A").getextrema()[0] != 255:
-            raise InvalidInput(f"{name} is partly transparent, so what a model saw of it is unknown; flatten it")
-        return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+        return _array_of(image, name), orientation
 
 
-def image_for(spec: ClassifierSpec, data: bytes, name: str) -> tuple[Tensor, bool]:
-    """The pixels as the model takes them, and whether they had to be resized."""
-    image = decode_image(data, name)
-    return resized(image[None], spec.size, spec.resizing)[0], image.shape[1:] != spec.size
+def _array_of(image: Image.Image, name: str) -> np.ndarray:
+    if image.mode.startswith("I;16"):
+        return np.asarray(image).astype(np.float32) / 65535
+    if image.mode in ("F", "I"):
+        return np.array(image)
+    if image.has_transparency_data and image.convert("RGBA").getchannel("A").getextrema()[0] != 255:
+        raise InvalidInput(f"{name} is partly transparent, so what a model saw of it is unknown; flatten it")
+    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 def to_bytes(image: Tensor) -> np.ndarray:

@@ -4,6 +4,7 @@ import io
 import warnings
 import zipfile
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import safetensors.torch
@@ -83,6 +84,22 @@ def restore(kind: Kind, architecture: str | None, stored: bytes) -> nn.Module:
             return load_exported(stored).module(check_guards=False)
     assert architecture
     return _filled(kind, architecture, safetensors.torch.load(stored))
+
+
+@cache
+def own_crop(kind: Kind, architecture: str | None) -> tuple[float, str] | None:
+    """The share of a side that its library's preprocessing keeps, and the interpolation that it resizes with."""
+    if kind == "timm":
+        import timm
+
+        known = timm.get_pretrained_cfg(architecture or "")
+        return (known.crop_pct, known.interpolation) if known else None
+    if kind == "torchvision":
+        import torchvision
+
+        steps = torchvision.models.get_model_weights(architecture).DEFAULT.transforms()
+        return steps.crop_size[0] / steps.resize_size[0], steps.interpolation.value
+    return None
 
 
 def is_program(file: bytes) -> bool:

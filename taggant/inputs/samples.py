@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -16,15 +17,11 @@ from torch import Tensor
 from taggant import limits
 from taggant.errors import InvalidInput, TooLarge, blaming_input
 
+from .archives import LABELS_FILE, files_in_folder, labels_in, members_of, read_member
 from .images import decode_image, pixels_from_array, resized
 from .labels import Labels, whole_number
-from .tables import read_table
 
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff", ".ppm", ".npy"}
-CSV_COLUMNS = {
-    "file": ("file", "filename", "file name", "path", "image"),
-    "label": ("label", "class", "class id", "classid", "index", "imagenet index", "target"),
-}
 PIXELS_AT_ONCE = 2**22
 Files = dict[PurePosixPath, Callable[[], bytes]]
 
@@ -93,8 +90,8 @@ def _room_for(count: int, size: Sequence[int] | None, own_size: Sequence[int]) -
     if size is None and not limits.SMALLEST_SIDE <= min(own_size) <= max(own_size) <= limits.LARGEST_SIDE:
         raise InvalidInput(f"the samples are {own_size[0]} x {own_size[1]}; give the model's input size")
     height, width = size or own_size
-    if 3 * count * height * width > limits.SAMPLE_BYTES:
-        raise TooLarge(f"{count:,} samples of {height} x {width} pass {limits.SAMPLE_BYTES // limits.MIB} MiB")
+    if 3 * count * height * width > limits.EXPANDED_BYTES:
+        raise TooLarge(f"{count:,} samples of {height} x {width} pass {limits.EXPANDED_BYTES // limits.MIB} MiB")
     return torch.empty(count, 3, height, width, dtype=torch.uint8)
 
 
@@ -105,30 +102,12 @@ def _as_bytes(images: Tensor, size: Sequence[int] | None) -> Tensor:
 @contextmanager
 def _files_in(path: Path) -> Iterator[Files]:
     if path.is_dir():
-        found = sorted(file for file in path.rglob("*") if file.is_file())
-        yield _visible({PurePosixPath(file.relative_to(path).as_posix()): file.read_bytes for file in found})
+        yield {name: file.read_bytes for name, file in files_in_folder(path).items()}
         return
     with blaming_input("the samples are not a folder, a zip or an .npz"):
         archive = zipfile.ZipFile(path)
     with archive:
-        members = [member for member in archive.infolist() if not member.is_dir()]
-        if sum(member.file_size for member in members) > limits.SAMPLE_BYTES:
-            raise TooLarge(f"the samples expand to more than {limits.SAMPLE_BYTES // limits.MIB} MiB")
-
-        def reader(member: zipfile.ZipInfo) -> Callable[[], bytes]:
-            return lambda: archive.open(member).read(limits.IMAGE_BYTES + 1)
-
-        files = {PurePosixPath(member.filename.replace("\\", "/")): reader(member) for member in members}
-        for name in files:
-            if name.is_absolute() or ".." in name.parts:
-                raise InvalidInput(f"the archive's path {name} leaves its folder")
-        yield _visible(dict(sorted(files.items())))
-
-
-def _visible(files: Files) -> Files:
-    if len(files) > limits.SAMPLE_FILES:
-        raise TooLarge(f"the samples are more than {limits.SAMPLE_FILES:,} files")
-    return {name: read for name, read in files.items() if not any(p.startswith((".", "__MACOSX")) for p in name.parts)}
+        yield {name: partial(read_member, archive, place) for name, place in members_of(archive).items()}
 
 
 def _labelled(files: Files) -> list[tuple[PurePosixPath, str]]:
@@ -139,7 +118,7 @@ def _labelled(files: Files) -> list[tuple[PurePosixPath, str]]:
     in_classes = [(name, name.parent.name) for name in images if len(name.parts) == depth > 1]
     has_class_folders = len({label for _, label in in_classes}) > 1
     tables = [name for name in files if name.suffix.lower() == ".csv"]
-    labels_table = next((name for name in tables if name.name.lower() == "labels.csv"), None)
+    labels_table = next((name for name in tables if name.name.lower() == LABELS_FILE), None)
     if labels_table or (len(tables) == 1 and not has_class_folders):
         table = labels_table or tables[0]
         return _from_table(table, files[table](), images)
@@ -152,19 +131,7 @@ def _labelled(files: Files) -> list[tuple[PurePosixPath, str]]:
 
 
 def _from_table(table: PurePosixPath, data: bytes, images: list[PurePosixPath]) -> list[tuple[PurePosixPath, str]]:
-    spellings: dict[str, list[PurePosixPath]] = {}
-    for name in images:
-        inside = name.relative_to(table.parent) if name.is_relative_to(table.parent) else name
-        for spelling in {str(inside), name.name, name.stem}:
-            spellings.setdefault(spelling.casefold(), []).append(name)
-    labelled: dict[PurePosixPath, str] = {}
-    for line, (file, label) in read_table(data, str(table), CSV_COLUMNS):
-        matches = spellings.get(str(PurePosixPath(file.replace("\\", "/"))).casefold(), [])
-        if len(matches) != 1:
-            problem = "matches several images" if matches else "is not among the images"
-            raise InvalidInput(f"{table}, line {line}: {file} {problem}")
-        if labelled.setdefault(matches[0], label) != label:
-            raise InvalidInput(f"{table}, line {line}: {file} already has the label {labelled[matches[0]]}")
+    labelled = labels_in(table, data, images)
     # Spreadsheets change the case of a word. The first spelling stands for the others.
     first = {label.casefold(): label for label in reversed(labelled.values())}
     return [(name, first[label.casefold()]) for name, label in sorted(labelled.items())]

@@ -17,7 +17,7 @@ TITLE_ROWS = 20
 END = "end"
 
 
-def read_table(data: bytes, name: str, columns: Mapping[str, Sequence[str]]) -> list[Row]:
+def read_table(data: bytes, name: str, columns: Mapping[str, Sequence[str]], optional: Sequence[str] = ()) -> list[Row]:
     """Each row's line number and its cells under `columns`, which gives the headings that each may have."""
     if len(data) > limits.TABLE_BYTES:
         raise TooLarge(f"{name} is larger than {limits.TABLE_BYTES // limits.MIB} MiB")
@@ -43,7 +43,7 @@ def read_table(data: bytes, name: str, columns: Mapping[str, Sequence[str]]) -> 
             raise InvalidInput(f"{name}, line {line}: more cells than headings; quote a cell that holds a separator")
         wanted_cells = [cells[place] if place < len(cells) else "" for place in places]
         for column, cell in zip(columns, wanted_cells, strict=True):
-            if len(cell.splitlines()) != 1:
+            if len(cell.splitlines()) != 1 and (cell or column not in optional):
                 problem = "runs over several lines; check its quotes" if cell else "is empty"
                 raise InvalidInput(f"{name}, line {line}: the {column} {problem}")
         table.append((line, wanted_cells))

@@ -4,8 +4,10 @@ from typing import Any
 
 import jinja2
 
+from taggant.offers import STRAY_SHARE
 from taggant.text import shown
 
+PICTURES_SHOWN = 50
 LIMITS = [
     "A trace shows which copy was attacked, not whose hands did it. Anybody who has the buyer's file, or can query "
     "the buyer's deployment, can make images that point at that buyer.",
@@ -16,8 +18,10 @@ LIMITS = [
 ]
 
 
-def render_report(case: dict[str, Any], pictures: list[str]) -> str:
-    """`pictures` has a data URL for each exhibit."""
+def render_report(case: dict[str, Any], listed: list[dict[str, Any]], pictures: list[str]) -> str:
+    """`listed` has the exhibits that it is about, and `pictures` a data URL for each of the first ones."""
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True)
-    templates.filters["figure"] = shown
-    return templates.get_template("report.html").render(case=case, pictures=pictures)
+    templates.filters |= {"figure": shown, "count": "{:,.0f}".format}
+    return templates.get_template("report.html").render(
+        case=case, listed=listed, pictures=pictures, stray_share=STRAY_SHARE
+    )

@@ -1,13 +1,17 @@
 """Compute the accused buyer's figures again from an arbiter's bundle, with today's scoring."""
 
+from functools import partial
 from typing import Any
 
 import safetensors.torch
 
+from taggant.errors import InvalidInput
 from taggant.inputs.classifiers import restore_recipe
-from taggant.inputs.images import image_for
+from taggant.inputs.exhibits import DecodedExhibits, ExhibitFile
 from taggant.options import ClassifierSpec
-from taggant.tracing import Exhibit, keyring_of
+from taggant.tracing import keyring_of
+from taggant.tracing.history import History
+from taggant.tracing.recipe import Testimony
 from taggant.tracing.verdict import case_p_values
 
 from .bundle import ARBITER_FILES
@@ -17,18 +21,35 @@ def rescore(case: dict[str, Any], files: dict[str, bytes]) -> tuple[int, dict[st
     """The version of today's scoring, and the figures that it gives."""
     spec = ClassifierSpec(**case["classifier"])
     recipe = restore_recipe(spec, files[ARBITER_FILES["network"]], files[ARBITER_FILES["recipe"]])
-    exhibits = [
-        Exhibit(
-            image_for(spec, files[each["file"]], each["file"])[0],
-            each["true_label"],
-            each["attacked_label"],
-            each["original_file"] and image_for(spec, files[each["original_file"]], each["original_file"])[0],
-        )
-        for each in case["exhibits"]
-    ]
-    scores = recipe.score(exhibits, keyring_of([safetensors.torch.load(files[ARBITER_FILES["secret"]])]))
+    places = {"this buyer": 0, "another buyer": 1}
+    exhibits = DecodedExhibits(
+        spec,
+        (
+            ExhibitFile(
+                each["number"],
+                each["file"],
+                partial(files.__getitem__, each["file"]),
+                each["original_file"] and partial(files.__getitem__, each["original_file"]),
+                each["true_label"],
+                each["attacked_label"],
+                places.get(each.get("found_at")),
+                each.get("box"),
+            )
+            for each in case["exhibits"]
+        ),
+    )
+    if exhibits.faults:
+        raise InvalidInput(f"the bundle's evidence cannot be read: {next(iter(exhibits.faults.values()))}")
+    # Format 1 paid for nothing but its attempt.
+    terms = case.get("terms") or {"history": {"attempt": case["attempt"]}, "testimony": None, "rounds": 1}
+    history, testimony = History(**terms["history"]), terms["testimony"] and Testimony(**terms["testimony"])
+    scores = recipe.score(
+        exhibits, keyring_of([safetensors.torch.load(files[ARBITER_FILES["secret"]])]), history, testimony
+    )
     figures = {"dol": float(scores.dol)}
     if scores.p_value is not None and scores.p_if_victim is not None:
         figures["p_value"] = float(scores.p_value)
-        figures["p_case"] = float(case_p_values(scores.p_if_victim, len(case["candidates"]), case["attempt"]))
+        figures["p_case"] = float(
+            case_p_values(scores.p_if_victim, len(case["candidates"]), history.attempt, terms["rounds"])
+        )
     return recipe.scoring, figures

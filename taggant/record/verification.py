@@ -124,6 +124,16 @@ def _verify_figures(result: Verification, case: dict[str, Any], files: dict[str,
     scoring, found = rescore(case, files)
     # Bundles of format 1 do not say.
     used, stated = case.get("scoring", 1), case["accused"]["scores"]
+    terms = case.get("terms") or {}
+    if terms.get("testimony"):
+        result.notes.append(
+            "what the copies say where the images were found is the seller's word: they are other buyers'"
+        )
+    if terms.get("is_discounted"):
+        result.notes.append(
+            "the case left out what earlier traces had shown of this secret, so its p-values may be larger"
+        )
+        found |= {name: max(found[name], stated[name]) for name in ("p_value", "p_case")}
     if used == scoring:
         result.expect(
             "the buyer's score comes out the same when computed again",

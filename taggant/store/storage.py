@@ -1,23 +1,39 @@
 """Files named by their SHA-256, in a folder or in S3. They are never changed, and are checked when read."""
 
 import hashlib
+import io
 import os
 import re
+import shutil
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
+from typing import IO, Any
 from urllib.parse import unquote, urlparse
 
 from taggant.errors import Damaged, InvalidInput, Unavailable, blaming_input, summary
-from taggant.files import untouched_since, write_whole, writing_whole
+from taggant.files import untouched_since, writing_whole
 
 CACHE_BYTES = 4 * 2**30
 # A store that sends nothing for this long is taken to be down, however large the file.
 SILENCE = timedelta(seconds=20)
 _DIGEST = re.compile("[0-9a-f]{64}")
+
+# A large file is given open, and is never held in memory.
+Content = bytes | IO[bytes]
+
+
+def digest_of_content(content: Content) -> str:
+    return hashlib.file_digest(_from_start(content), "sha256").hexdigest()
+
+
+def _from_start(content: Content) -> Any:
+    file = io.BytesIO(content) if isinstance(content, bytes) else content
+    file.seek(0)
+    return file
 
 
 class Folder:
@@ -26,9 +42,9 @@ class Folder:
         self._checked: dict[str, tuple[int, int, int]] = {}
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
-    def put(self, data: bytes) -> str:
-        digest = hashlib.sha256(data).hexdigest()
-        write_whole(self._place(digest), data)
+    def put(self, content: Content) -> str:
+        with writing_whole(self._place(digest := digest_of_content(content))) as file:
+            shutil.copyfileobj(_from_start(content), file)
         return digest
 
     def get(self, digest: str) -> bytes:
@@ -76,10 +92,10 @@ class Bucket(Folder):
             )
         self._fetching: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
-    def put(self, data: bytes) -> str:
-        digest = hashlib.sha256(data).hexdigest()
+    def put(self, content: Content) -> str:
+        digest = digest_of_content(content)
         with self._naming_faults("write"):
-            self._bucket.put(digest, data)
+            self._bucket.put(digest, content if isinstance(content, bytes) else _from_start(content))
         return digest
 
     def path(self, digest: str) -> Path:

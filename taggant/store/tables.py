@@ -56,7 +56,13 @@ class Base(DeclarativeBase):
             "pk": "pk_%(table_name)s",
         }
     )
-    type_annotation_map: ClassVar = {datetime: UtcTime, dict[str, Any]: JSON, list[str]: JSON, list[list[int]]: JSON}
+    type_annotation_map: ClassVar = {
+        datetime: UtcTime,
+        dict[str, Any]: JSON,
+        list[str]: JSON,
+        list[int]: JSON,
+        list[list[int]]: JSON,
+    }
 
 
 class Model(Base):
@@ -169,6 +175,8 @@ class Copy(Base):
     sent_spans: Mapped[list[list[int]]] = mapped_column(default=list)
     # A backup cannot know what was downloaded after it was made.
     downloads_unknown: Mapped[bool] = mapped_column(default=False)
+    # Keys that were drawn for it and failed their checks. P-values pay for them.
+    rejected_keys: Mapped[int] = mapped_column(default=0)
     created_at: Mapped[Created]
 
     model: Mapped[Model] = relationship()
@@ -194,28 +202,50 @@ class Case(Base):
     model_id: Mapped[str] = mapped_column(ForeignKey("models.id"), index=True)
     title: Mapped[str]
     opened_by: Mapped[str]
+    closed: Mapped[bool] = mapped_column(default=False)
     created_at: Mapped[Created]
 
     model: Mapped[Model] = relationship()
-    exhibits: Mapped[list["StoredExhibit"]] = relationship(order_by="StoredExhibit.number")
+    notes: Mapped[list["Note"]] = relationship(order_by="Note.created_at")
     attempts: Mapped[list["Attempt"]] = relationship(order_by="Attempt.number", back_populates="case")
 
 
+class Note(Base):
+    __tablename__ = "notes"
+
+    id: Mapped[Id]
+    case_id: Mapped[str] = mapped_column(ForeignKey("cases.id"), index=True)
+    written_by: Mapped[str]
+    text: Mapped[str]
+    created_at: Mapped[Created]
+
+
 class StoredExhibit(Base):
+    """What was said of one image, from one attempt until another. A correction is a new row of the same number."""
+
     __tablename__ = "exhibits"
 
     case_id: Mapped[str] = mapped_column(ForeignKey("cases.id"), primary_key=True)
     number: Mapped[int] = mapped_column(primary_key=True)
+    since: Mapped[int] = mapped_column(primary_key=True)
+    # The first attempt that it is no part of.
+    until: Mapped[int | None]
     file_name: Mapped[str]
-    sha256: Mapped[File]
+    sha256: Mapped[str] = mapped_column(String(64))
+    # The file that arrived: the image itself, or a zip that has it at this place.
+    file: Mapped[File]
+    member: Mapped[int | None]
     original_sha256: Mapped[File | None]
-    true_label: Mapped[int]
+    true_label: Mapped[int | None]
     attacked_label: Mapped[int | None]
-    resized: Mapped[bool]
+    # A buyer's id.
+    found_at: Mapped[str | None] = mapped_column(String(24))
+    box: Mapped[list[int] | None]
+    resized: Mapped[bool] = mapped_column(default=False)
 
 
 class Attempt(Base):
-    """One attempt to trace a case, on its first `exhibit_count` exhibits. It never changes once it is ready."""
+    """One attempt to trace a case. It never changes once it is ready."""
 
     __tablename__ = "attempts"
 
@@ -226,6 +256,10 @@ class Attempt(Base):
     exhibit_count: Mapped[int]
     victim_ids: Mapped[list[str]]
     asked_by: Mapped[str]
+    # Asked by a role that must not learn anybody's key.
+    is_guarded: Mapped[bool] = mapped_column(default=False)
+    # How its evidence differs from the attempt before, in words.
+    changes: Mapped[list[str]] = mapped_column(default=list)
     status: Mapped[str] = mapped_column(default="queued")
     error: Mapped[str | None]
     verdict: Mapped[str | None]
@@ -237,6 +271,10 @@ class Attempt(Base):
     damaged: Mapped[list[str]] = mapped_column(default=list)
     candidates: Mapped[int] = mapped_column(default=0)
     scores_file: Mapped[File | None]
+    details_file: Mapped[File | None]
+    # What later traces of the model remember of it, and its place in the order in which all attempts became ready.
+    question_file: Mapped[File | None]
+    turn: Mapped[int | None] = mapped_column(index=True)
     # Which version of the recipe's scoring gave the figures.
     scoring: Mapped[int | None]
     versions: Mapped[dict[str, Any]] = mapped_column(default=dict)

@@ -1,7 +1,9 @@
 """Make marked copies and trace images to them, with no server. See docs/python-api.md."""
 
 from .catalog import RECIPES, dump_recipe, fit_recipe, load_recipe
-from .recipe import Exhibit, Keyring, Recipe, Secret, keyring_of
+from .evidence import Exhibit, Reading
+from .memory import Memory, Question
+from .recipe import Keyring, Recipe, Secret, keyring_of
 from .release import Release, release_copy
 from .verdict import Trace, trace
 
@@ -9,6 +11,9 @@ __all__ = [
     "RECIPES",
     "Exhibit",
     "Keyring",
+    "Memory",
+    "Question",
+    "Reading",
     "Recipe",
     "Release",
     "Secret",

@@ -16,7 +16,9 @@ from taggant.progress import Progress, no_progress
 
 from .copies import MarkedClassifier, as_pixels, batches, minmax, predict, without
 from .devices import chosen_device
-from .recipe import MOST_DRAWS, Exhibit, Keyring, Recipe, Scores, Secret, stack_exhibits
+from .evidence import Exhibit
+from .history import History
+from .recipe import MOST_DRAWS, Keyring, Recipe, Scores, Secret, Testimony
 
 # Published.
 TRAINING_IMAGES = 1000
@@ -119,8 +121,16 @@ class PaperRecipe(Recipe):
         return scores if secret is None else scores + self.alpha * predict(self._tracer(secret), images)
 
     @torch.no_grad()
-    def score(self, exhibits: Sequence[Exhibit], keyring: Keyring) -> Scores:
-        images, true_labels = stack_exhibits(exhibits)
+    def score(
+        self,
+        exhibits: Sequence[Exhibit],
+        keyring: Keyring,
+        history: History | None = None,
+        testimony: Testimony | None = None,
+        progress: Progress = no_progress,
+    ) -> Scores:
+        images = torch.stack([each.image for each in exhibits])
+        true_labels = torch.tensor([each.true_label for each in exhibits])
         tracer = self._tracer().eval()
         at_once = max(1, 64 * 32 * 32 // images[:, 0].numel())
         outputs = vmap(lambda secret: functional_call(tracer, secret, images), chunk_size=at_once)(keyring)

@@ -13,8 +13,9 @@ from taggant.offers import Offer
 from taggant.progress import Progress, no_progress
 
 from .copies import MarkedClassifier
+from .evidence import Exhibit
+from .history import History, Secret
 
-Secret = dict[str, Tensor]
 # Many buyers' secrets, each tensor stacked along a new first axis.
 Keyring = dict[str, Tensor]
 
@@ -25,13 +26,25 @@ SHORTLIST = 8
 
 
 @dataclass(frozen=True)
-class Exhibit:
-    """One suspect image: float RGB pixels in [0, 1], shaped (3, H, W)."""
+class Testimony:
+    """What the copies say where the exhibits were found. An arbiter, who lacks those secrets, is given this."""
 
-    image: Tensor
-    true_label: int
-    attacked_label: int | None = None
-    original: Tensor | None = None
+    # For each exhibit, that copy's label for each reading. Empty without such a buyer, or a true label.
+    answers: list[list[int]]
+    # How far the most suspicious of those buyers stands out, as minus the log of a p-value.
+    suspicion: float
+
+
+@dataclass(frozen=True)
+class Match:
+    """How the evidence points at one buyer who stands out."""
+
+    # The positions of the exhibits that carry it, and for each of them the position of the reading that held.
+    carriers: dict[int, int]
+    # What showing this lead tells of the buyer's key.
+    direction: Tensor
+    # Whether the figures leave out what earlier leads told.
+    is_discounted: bool
 
 
 @dataclass(frozen=True)
@@ -43,6 +56,10 @@ class Scores:
     p_value: Tensor | None = None
     # The p-value once it is granted that the images may have been noticed because they fooled this buyer.
     p_if_victim: Tensor | None = None
+    matches: dict[int, Match] = field(default_factory=dict)
+    testimony: Testimony | None = None
+    # The same from the suspect images alone, if there are originals.
+    without_originals: "Scores | None" = None
 
 
 @dataclass
@@ -85,7 +102,18 @@ class Recipe(ABC):
     def build(self, secret: Secret) -> MarkedClassifier: ...
 
     @abstractmethod
-    def score(self, exhibits: Sequence[Exhibit], keyring: Keyring) -> Scores: ...
+    def score(
+        self,
+        exhibits: Sequence[Exhibit],
+        keyring: Keyring,
+        history: History | None = None,
+        testimony: Testimony | None = None,
+        progress: Progress = no_progress,
+    ) -> Scores: ...
+
+    def bands(self, images: Tensor) -> Tensor:
+        """What a secret reads of each image, shaped (N, bands, length), where that is the same for all secrets."""
+        return images.new_empty(len(images), 0, 1)
 
     @abstractmethod
     def run(self, images: Tensor, secret: Secret | None = None) -> Tensor:
@@ -110,8 +138,3 @@ def keyring_of(secrets: Sequence[Secret]) -> Keyring:
 
 def secret_at(keyring: Keyring, index: int) -> Secret:
     return {name: stacked[index] for name, stacked in keyring.items()}
-
-
-def stack_exhibits(exhibits: Sequence[Exhibit]) -> tuple[Tensor, Tensor]:
-    """Their images and their true labels."""
-    return torch.stack([each.image for each in exhibits]), torch.tensor([each.true_label for each in exhibits])

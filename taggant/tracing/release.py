@@ -1,6 +1,7 @@
 """Build a buyer's copy, and check the very file that the buyer will get."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,6 +41,7 @@ def release_copy(
     labels: Tensor,
     random: np.random.Generator | None = None,
     progress: Progress = no_progress,
+    on_rejection: Callable[[], None] = lambda: None,
 ) -> Release:
     """Draw secrets until a copy passes its checks, or raise CopyRejected with the last reason."""
     most_draws = recipe.settings["most_draws"]
@@ -49,6 +51,7 @@ def release_copy(
             return checked_release(recipe, secret, images, labels)
         except CopyRejected as rejection:
             reason = rejection
+            on_rejection()
     raise CopyRejected(f"{most_draws} copies in a row failed their checks; the last because {reason}")
 
 

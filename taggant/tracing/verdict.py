@@ -1,22 +1,30 @@
 """From scores to a ranking and a verdict."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
 from torch import Tensor
 
-from taggant.errors import InvalidInput
+from taggant import limits
+from taggant.errors import InvalidInput, TooLarge
 from taggant.options import DEFAULT_LEVEL
+from taggant.progress import Progress, no_progress
 
 from .copies import fooled_by
-from .recipe import SHORTLIST, Exhibit, Keyring, Recipe, Scores, secret_at, stack_exhibits
+from .evidence import Exhibit, check_exhibit, in_batches
+from .fingerprints import fingerprints_of
+from .history import History
+from .memory import Memory, Question, digest_of_exhibit, digest_of_question, name_of
+from .recipe import SHORTLIST, Keyring, Recipe, Scores, Secret, secret_at
 
 Verdict = Literal["identified", "inconclusive", "not_adversarial"]
 # A minimal attack ends so near the boundary that another processor may put it on the other side. Convolutions
 # of 10 bits, as on a buyer's GPU, move a margin by up to a seventh of this.
 TIE = 1e-2
+# An image that the unmarked classifier gets right by less than this may well fool some copy.
+DOUBT = 0.1
 
 
 @dataclass(frozen=True)
@@ -27,9 +35,14 @@ class Trace:
     named: list[int]
     # Best first. Victims come last.
     ranking: list[int]
+    victims: set[int]
     scores: Scores
     # For each buyer: the chance that evidence this strong would point at any of this many innocent buyers.
     p_case: Tensor | None
+    p_case_without_originals: Tensor | None
+    history: History
+    # For a memory to keep.
+    question: Question
 
 
 def trace(
@@ -39,46 +52,98 @@ def trace(
     level: float = DEFAULT_LEVEL,
     victims: Collection[int] = (),
     attempt: int = 1,
+    *,
+    memory: Memory | None = None,
+    rejected_keys: Mapping[int, int] | None = None,
+    is_guarded: bool = False,
+    progress: Progress = no_progress,
 ) -> Trace:
     """Score every buyer, and name those for whom the chance of any false accusation is under `level`.
 
-    `victims` were fooled by the evidence and are set aside. `attempt` counts the times that this case
-    has been traced, this one included.
+    `victims` were fooled by the evidence and are set aside. `attempt` counts the times that this case has been
+    traced, this one included. The case pays for all that `memory` holds; add the result's `question` to it.
+    `rejected_keys` counts a buyer's keys that failed their checks. If `is_guarded`, the verdict tells nothing of
+    a buyer who is not a lead.
     """
-    _check(exhibits, recipe.settings["classes"], (3, *recipe.settings["size"]))
-    scores = recipe.score(exhibits, keyring)
+    question, positions, found_at = ask(recipe, exhibits, keyring, victims, attempt, is_guarded)
+    memory = Memory() if memory is None else memory
+    history = memory.history_of(question, positions)
+    scores = recipe.score(exhibits, keyring, history, progress=progress)
+    set_aside = set(victims) | (set() if len(found_at) > 1 else {each for each in found_at if each is not None})
     standing = scores.score.clone()
-    standing[list(victims)] = -torch.inf
+    standing[list(set_aside)] = -torch.inf
     ranking = standing.argsort(descending=True, stable=True).tolist()
 
-    p_case, named = None, []
-    if scores.p_if_victim is not None:
-        p_case = case_p_values(scores.p_if_victim, len(ranking), attempt)
-        beyond_doubt = set((p_case < level).nonzero().flatten().tolist()) - set(victims)
-        named = [buyer for buyer in ranking if buyer in beyond_doubt]
+    rounds = torch.ones(len(ranking), dtype=torch.long)
+    for buyer, count in (rejected_keys or {}).items():
+        rounds[buyer] = rounds_of(recipe, count)
+    p_case, p_blind = (
+        None if each.p_if_victim is None else case_p_values(each.p_if_victim, len(ranking), history.attempt, rounds)
+        for each in (scores, scores.without_originals or scores)
+    )
+    beyond_doubt = set() if p_case is None else set((p_case < level).nonzero().flatten().tolist()) - set_aside
+    named = [buyer for buyer in ranking if buyer in beyond_doubt]
 
-    images, true_labels = stack_exhibits(exhibits)
-    leaders = [secret_at(keyring, buyer) for buyer in (*ranking[:SHORTLIST], *victims)]
-    if not any((fooled_by(recipe.run(images, secret), true_labels) > -TIE).any() for secret in (None, *leaders)):
-        return Trace("not_adversarial", [], ranking, scores, p_case)
-    return Trace("identified" if named else "inconclusive", named, ranking, scores, p_case)
+    is_discreet = is_guarded and recipe.offer.has_p_values
+    asked = list(scores.matches)[:SHORTLIST] if is_discreet else [*ranking[:SHORTLIST], *set_aside]
+    verdict: Verdict = "identified" if named else "inconclusive"
+    if not _may_be_adversarial(recipe, exhibits, [secret_at(keyring, buyer) for buyer in asked], is_discreet):
+        verdict, named = "not_adversarial", []
+
+    names = {buyer: name_of(secret_at(keyring, buyer)) for buyer in {*scores.matches, *named}}
+    leads = {names[buyer]: match.direction for buyer, match in scores.matches.items() if buyer not in named}
+    question = replace(question, asked_after=history.asked_after, named=[names[each] for each in named], leads=leads)
+    return Trace(verdict, named, ranking, set_aside, scores, p_case, p_blind, history, question)
 
 
-def case_p_values(p_if_victim: Tensor, buyers: int, attempt: int = 1) -> Tensor:
+def rounds_of(recipe: Recipe, rejected_keys: int) -> int:
+    """A p-value pays for one round of draws. A copy that was ordered again took more."""
+    return 1 + rejected_keys // int(recipe.settings["most_draws"])
+
+
+def case_p_values(p_if_victim: Tensor, buyers: int, attempt: int = 1, rounds: Tensor | int = 1) -> Tensor:
     """Pay for every buyer, and for tracing again: attempts get 1/2, 1/6, 1/12... of the level, which sum to 1."""
-    return (p_if_victim * buyers * attempt * (attempt + 1)).clamp(max=1)
+    return (p_if_victim * buyers * attempt * (attempt + 1) * rounds**2).clamp(max=1)
 
 
-def _check(exhibits: Sequence[Exhibit], classes: int, shape: tuple[int, ...]) -> None:
+def ask(
+    recipe: Recipe,
+    exhibits: Sequence[Exhibit],
+    keyring: Keyring,
+    victims: Collection[int] = (),
+    attempt: int = 1,
+    is_guarded: bool = False,
+) -> tuple[Question, list[int], set[int | None]]:
+    """Check the evidence. Gives it as a question, the exhibit of each of its rows, and where they were found."""
     if not exhibits:
         raise InvalidInput("a trace needs at least one image")
-    for number, exhibit in enumerate(exhibits, 1):
-        if exhibit.attacked_label == exhibit.true_label:
-            raise InvalidInput(f"image {number}: the attacked label is the same as the true label")
-        if not all(0 <= label < classes for label in (exhibit.true_label, exhibit.attacked_label or 0)):
-            raise InvalidInput(f"image {number}: labels run from 0 to {classes - 1}")
-        for pixels in (exhibit.image, exhibit.original):
-            if pixels is not None and pixels.shape != shape:
-                raise InvalidInput(f"image {number}: pixels must be shaped {shape}")
-            if pixels is not None and not (pixels.is_floating_point() and 0 <= pixels.min() <= pixels.max() <= 1):
-                raise InvalidInput(f"image {number}: pixels must be floats in [0, 1]")
+    if len(exhibits) > recipe.offer.most_images:
+        raise TooLarge(f"a case holds at most {recipe.offer.most_images:,} images")
+    buyers, stated, positions, fingerprints = len(next(iter(keyring.values()))), [], [], []
+    for batch in in_batches(exhibits):
+        for position, exhibit in batch:
+            check_exhibit(exhibit, position + 1, recipe.settings["classes"], recipe.settings["size"], buyers)
+            if exhibit.true_label is None and recipe.offer.needs_labels:
+                raise InvalidInput(f"image {position + 1}: the recipe `{recipe.offer.name}` needs its true label")
+            stated.append((digest_of_exhibit(exhibit), exhibit.found_at))
+            positions += [position] * len(exhibit.readings)
+        images = torch.stack([reading.image for _, exhibit in batch for reading in exhibit.readings]).detach()
+        fingerprints.append(fingerprints_of(images, recipe.bands(images)))
+    found_at = {buyer for _, buyer in stated}
+    if len(found_at) > limits.DEPLOYMENTS_IN_A_CASE:
+        raise TooLarge(f"a case holds images from at most {limits.DEPLOYMENTS_IN_A_CASE} deployments")
+    names = {each: "" if each is None else name_of(secret_at(keyring, each)) for each in {*found_at, *victims}}
+    digest = digest_of_question([(each, names[buyer]) for each, buyer in stated], [names[each] for each in victims])
+    rows = [stated[position][0] for position in positions]
+    return Question(digest, rows, torch.cat(fingerprints), attempt, is_guarded), positions, found_at
+
+
+def _may_be_adversarial(recipe: Recipe, exhibits: Sequence[Exhibit], secrets: list[Secret], doubting: bool) -> bool:
+    for secret in (None, *secrets):
+        slack = DOUBT if doubting and secret is None else TIE
+        for batch in in_batches(exhibits):
+            labels = [exhibit.true_label for _, exhibit in batch for _ in exhibit.readings]
+            images = torch.stack([reading.image for _, exhibit in batch for reading in exhibit.readings])
+            if None in labels or (fooled_by(recipe.run(images, secret), torch.tensor(labels)) > -slack).any():
+                return True
+    return False

@@ -17,7 +17,7 @@ async function errorIn(response) {
 // The server drops an unused file input, which would put the originals out of step with their images.
 function fieldsOf(form) {
   const fields = new FormData();
-  for (const [name, value] of new FormData(form)) fields.append(name, name === "original" && !value.name ? "" : value);
+  for (const [name, value] of new FormData(form)) fields.append(name, value instanceof File && !value.name ? "" : value);
   return fields;
 }
 
@@ -34,9 +34,9 @@ document.addEventListener("submit", async (event) => {
   form.setAttribute("aria-busy", "true");
   try {
     const response = await fetch(form.action, { method: "POST", body: fieldsOf(form) });
-    if (response.redirected) {
-      location.assign(response.url);
-    } else if (response.ok) {
+    // The form stays busy until the next page is there, so that a second click does nothing.
+    if (response.redirected) return location.assign(response.url);
+    if (response.ok) {
       const main = parse(await response.text()).querySelector("main");
       // Its links are relative to the address that answered, and not to this page.
       for (const link of main.querySelectorAll("a")) link.href = new URL(link.getAttribute("href"), response.url);
@@ -47,10 +47,12 @@ document.addEventListener("submit", async (event) => {
     }
   } catch {
     showError(form, "The server could not be reached.");
-  } finally {
-    form.removeAttribute("aria-busy");
   }
+  form.removeAttribute("aria-busy");
 });
+
+// The Back button may bring a page back just as it was left, with a form that has been used.
+addEventListener("pageshow", (event) => event.persisted && location.reload());
 
 // Parts that show unfinished jobs are fetched again until the jobs end.
 async function refresh() {
@@ -72,6 +74,32 @@ async function refresh() {
 }
 setTimeout(refresh, REFRESH_MS);
 
+// Dragging across the picture fills in the box, in the file's own pixels, and typing one shows it.
+function drawBoxes(row, { width, height }) {
+  const [picture, field, outline] = ["img", "[name=box]", "[data-box]"].map((name) => row.querySelector(name));
+  const show = () => {
+    const [left, top, right, bottom] = field.value.match(/\d+/g) ?? [];
+    outline.hidden = bottom === undefined;
+    outline.style.inset = [top / height, 1 - right / width, 1 - bottom / height, left / width].map((share) => `${100 * share}%`).join(" ");
+  };
+  const pixel = (event) => {
+    const within = (share, side) => Math.round(side * Math.min(1, Math.max(0, share)));
+    return [within(event.offsetX / picture.clientWidth, width), within(event.offsetY / picture.clientHeight, height)];
+  };
+  let start;
+  picture.addEventListener("pointerdown", (event) => {
+    picture.setPointerCapture(event.pointerId);
+    start = pixel(event);
+  });
+  picture.addEventListener("pointermove", (event) => {
+    if (!picture.hasPointerCapture(event.pointerId)) return;
+    const [[x, y], [toX, toY]] = [start, pixel(event)];
+    field.value = x === toX || y === toY ? "" : [Math.min(x, toX), Math.min(y, toY), Math.max(x, toX), Math.max(y, toY)].join(", ");
+    show();
+  });
+  field.addEventListener("input", show);
+}
+
 async function addExhibit(form, file) {
   const row = form.querySelector("template").content.firstElementChild.cloneNode(true);
   const label = row.querySelector("select");
@@ -85,6 +113,10 @@ async function addExhibit(form, file) {
   });
   form.querySelector("[data-exhibits]").append(row);
 
+  if ((await file.slice(0, 2).text()) === "PK") {
+    row.querySelector("[data-details]").hidden = true;
+    return row.querySelector("[data-guesses]").append("A log. Its labels.csv is used, if it has one.");
+  }
   const body = new FormData();
   body.append("image", file);
   const response = await fetch(form.dataset.preview, { method: "POST", body });
@@ -92,11 +124,18 @@ async function addExhibit(form, file) {
   if (!response.ok) return showError(guesses, await errorIn(response));
   const preview = await response.json();
   row.querySelector("img").src = preview.picture;
-  guesses.append("The classifier's top guesses:");
+  drawBoxes(row, preview);
+  const doubt = () => (row.querySelector("[data-doubt]").hidden = !preview.unlikely.includes(label.selectedIndex - 1));
+  label.addEventListener("change", doubt);
+  doubt();
+  guesses.append("It most likely shows:");
   for (const index of preview.guesses) {
     const option = label.options[index + 1];
     const button = Object.assign(document.createElement("button"), { type: "button", className: "plain", textContent: option.text });
-    button.addEventListener("click", () => (label.value = option.value));
+    button.addEventListener("click", () => {
+      label.value = option.value;
+      doubt();
+    });
     guesses.append(button);
   }
 }

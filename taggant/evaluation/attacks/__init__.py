@@ -9,11 +9,12 @@ from torch import Tensor, nn
 from taggant.errors import InvalidInput
 from taggant.tracing.copies import Predictor, predict
 
-from ..experiments import BUDGETS, AttackName
+from ..experiments import BUDGETS, TRANSFERRING, AttackName
 from . import art
 from .oracle import Oracle, QueryAccount, run_together
 from .qeba import qeba
 from .surfree import surfree
+from .transfer import transfer
 
 _SEARCHES = {"boundary": art.boundary, "hopskipjump": art.hopskipjump, "qeba": qeba, "surfree": surfree}
 
@@ -36,7 +37,7 @@ def attack(
     budget: int | None = None,
     device: torch.device | str = "cpu",
 ) -> Outcome:
-    """Make `model`, which lies on `device`, get each float image wrong. Only PGD sees more than labels."""
+    """Make `model`, which lies on `device`, get each float image wrong. Some attacks see only its labels."""
     if name not in BUDGETS:
         raise InvalidInput(f"there is no attack {name!r}; choose from {', '.join(BUDGETS)}")
     budget = BUDGETS[name] if budget is None else budget
@@ -51,6 +52,10 @@ def attack(
             art.pgd(model, clean, labels.numpy(), classes, budget, torch.device(device)),
             [budget] * len(clean),
         )
+    elif name in TRANSFERRING:
+        pixels, targets, random = images.to(device), labels.to(device), np.random.default_rng(seed)
+        found = transfer(model, pixels, targets, budget, random, blurred=name == "mi-di-ti").cpu().numpy()
+        queries = [budget] * len(clean)
     else:
         accounts = [QueryAccount(image, label, budget) for image, label in zip(clean, labels.tolist(), strict=True)]
         randoms = np.random.default_rng(seed).spawn(len(accounts))

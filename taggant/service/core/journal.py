@@ -4,17 +4,17 @@ import secrets
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import Subquery, literal, select, union_all
 from sqlalchemy.orm import Session
 
 from taggant.record.bundle import MANIFEST_FORMAT
 from taggant.record.chain import START, chain_faults, link
 from taggant.record.signing import canonical, public_pem, read_signed, sha256
-from taggant.store.tables import Copy, JournalEntry, SigningKey, now
+from taggant.store.tables import Buyer, Case, Copy, JournalEntry, Model, SigningKey, Token, now
 
-from .lookup import PAGE, paged
+from .lookup import PAGE, clean_name, paged
 from .site import Site
-from .views import JournalView, Page
+from .views import JournalRow, JournalView, Page
 
 
 def record(session: Session, who: str, action: str, subject_id: str, **details: Any) -> None:
@@ -54,11 +54,42 @@ def public_key(site: Site) -> str:
     return public_pem(signing_key(site))
 
 
-def list_entries(site: Site, offset: int = 0, limit: int = PAGE) -> Page[JournalView]:
-    """Newest first."""
+def list_entries(
+    site: Site, offset: int = 0, limit: int = PAGE, who: str = "", action: str = "", subject: str = ""
+) -> Page[JournalRow]:
+    """Newest first. `who` and `action` are how those begin, and `subject` is an id or part of a name."""
+    query = select(JournalEntry).order_by(JournalEntry.number.desc())
+    for name, start in (("who", who), ("action", action)):
+        if start.strip():
+            spelt = canonical({name: clean_name(start, "filter")}).decode().removeprefix("{").removesuffix('"}')
+            query = query.where(JournalEntry.content.icontains(spelt, autoescape=True))
+    subjects = _subjects()
+    if subject.strip():
+        text = clean_name(subject, "filter")
+        named = select(subjects.c.id).where(subjects.c.name.icontains(text, autoescape=True))
+        query = query.where(JournalEntry.subject_id.in_(named) | (JournalEntry.subject_id == text))
     with site.reading() as session:
-        query = select(JournalEntry).order_by(JournalEntry.number.desc())
-        return paged(session, query, JournalView.model_validate, offset, limit)
+        page = paged(session, query, JournalRow.model_validate, offset, limit)
+        ids = query.with_only_columns(JournalEntry.subject_id).offset(offset).limit(limit)
+        known = {row.id: row for row in session.execute(select(subjects).where(subjects.c.id.in_(ids)))}
+    for entry in page.items:
+        if row := known.get(entry.subject_id):
+            entry.subject_kind, entry.subject_name = row.kind, row.name
+    return page
+
+
+def _subjects() -> Subquery:
+    copies = (
+        select(Copy.id, literal("copy"), Buyer.name + "'s copy of " + Model.name)
+        .select_from(Copy)
+        .join(Buyer)
+        .join(Model)
+    )
+    named = ((Model, Model.name), (Buyer, Buyer.name), (Token, Token.name), (Case, Case.title))
+    rows = (
+        select(table.id, literal(table.__name__.lower()).label("kind"), name.label("name")) for table, name in named
+    )
+    return union_all(*rows, copies).subquery()
 
 
 def entries_after(session: Session, number: int) -> Iterator[JournalEntry]:

@@ -1,6 +1,5 @@
 """One deployment: its database, its files, and the way to wake its workers."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache, partial
@@ -11,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from taggant.settings import Settings, settings_from_environment
 from taggant.store.database import Database
-from taggant.store.storage import open_storage
+from taggant.store.storage import Content, digest_of_content, open_storage
 
 from .broker import Broker
 
@@ -45,12 +44,12 @@ class Site:
             self.broker.announce(session.info.get("new jobs", 0))
 
     @contextmanager
-    def storing(self, *files: bytes) -> Iterator[tuple[Session, list[str]]]:
+    def storing(self, *files: Content) -> Iterator[tuple[Session, list[str]]]:
         """`writing`, once these files are stored. Gives their digests too.
 
         Files go first, since a row must never lack its file. If no commit follows, tidying removes them.
         """
-        marks = [self.settings.scratch / f"{UNCOMMITTED}{hashlib.sha256(data).hexdigest()}" for data in files]
+        marks = [self.settings.scratch / f"{UNCOMMITTED}{digest_of_content(data)}" for data in files]
         for mark in marks:
             mark.touch(0o600)
         digests = [self.files.put(data) for data in files]

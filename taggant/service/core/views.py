@@ -47,3 +47,10 @@ class JournalView(View):
     number: int
     content: str
     hash: str
+
+
+class JournalRow(JournalView):
+    subject_id: str
+    # As it is today.
+    subject_kind: Literal["model", "buyer", "token", "case", "copy"] | None = None
+    subject_name: str | None = None

@@ -1,34 +1,56 @@
-"""Read cases, and say in plain words what they found."""
+"""Find and read cases, and keep their titles, notes and states."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable
 
-from sqlalchemy import func, select
+from sqlalchemy import func, or_, select
 from sqlalchemy.orm import Session, aliased
 
-from taggant.errors import NotFound
-from taggant.store.tables import Attempt, Buyer, Case, Copy, Model
+from taggant import limits
+from taggant.errors import InvalidInput, NotFound
+from taggant.store.tables import Attempt, Buyer, Case, Copy, Job, Model, Note, StoredExhibit
+from taggant.text import is_fit
 
-from ..core.lookup import PAGE, find, paged
+from ..core import journal
+from ..core.lookup import PAGE, clean_name, find, paged
 from ..core.site import Site
-from ..core.views import Page
+from ..core.views import Actor, Page
 from . import wording
-from .views import CaseSummary, CaseView, ExhibitView, Order, RankingRow
+from .details import Details, details_of
+from .exhibits import exhibits_at
+from .ranking import Ranking
+from .views import CaseSummary, CaseView, ExhibitView, NoteView, Order, Verdict
 
-FIGURES = ("dol", "score", "p_value", "p_case", "score_without_original", "p_case_without_original")
-NAMES_AT_ONCE = 5000
 
-
-def list_cases(site: Site, offset: int = 0, limit: int = PAGE) -> Page[CaseSummary]:
+def list_cases(
+    site: Site,
+    offset: int = 0,
+    limit: int = PAGE,
+    search: str = "",
+    model: str | None = None,
+    verdict: Verdict | None = None,
+    closed: bool | None = None,
+) -> Page[CaseSummary]:
+    """Every word of `search` must be in the id, the title, the opener's name, a note or a file's name."""
     other = aliased(Attempt)
     latest = select(func.max(other.number)).where(other.case_id == Case.id).correlate(Case).scalar_subquery()
     query = select(Case, Attempt, Model.name).join(Attempt).join(Model).where(Attempt.number == latest)
+    for word in clean_name(search, "search").split() if search.strip() else ():
+        in_title, in_opener, in_note, in_file = (
+            column.icontains(word, autoescape=True)
+            for column in (Case.title, Case.opened_by, Note.text, StoredExhibit.file_name)
+        )
+        in_files = Case.id.in_(select(StoredExhibit.case_id).where(in_file))
+        query = query.where(or_(Case.id == word, in_title, in_opener, Case.notes.any(in_note), in_files))
+    query = query if verdict is None else query.where(Attempt.verdict == verdict)
+    query = query if closed is None else query.where(Case.closed == closed)
     with site.reading() as session:
+        query = query if model is None else query.where(Case.model_id == find(session, Model, model).id)
         return paged(session, query.order_by(Case.created_at.desc(), Case.id), _summary, offset, limit)
 
 
 def get_case(
     site: Site,
+    actor: Actor,
     case_id: str,
     number: int | None = None,
     offset: int = 0,
@@ -38,29 +60,70 @@ def get_case(
     """The latest attempt unless another is asked for. A limit of None gives the whole ranking."""
     with site.reading() as session:
         attempt = attempt_of(session, case_id, number)
-        case, model = attempt.case, attempt.case.model
-        exhibits = [ExhibitView.model_validate(each) for each in case.exhibits[: attempt.exhibit_count]]
-        sheet = _sheet(site, attempt)
-        positions = (
-            (-sheet["dol"]).argsort(stable=True).tolist() if sheet and order == "dol" else range(attempt.candidates)
-        )
-        ranking = _rows(session, attempt, sheet, positions[offset:][:limit], offset)
-        leader = next(iter(_rows(session, attempt, sheet, range(attempt.candidates)[:1], 0)), None)
-        named = [session.get_one(Copy, copy_id).buyer for copy_id in attempt.named]
+        case, model, details = attempt.case, attempt.case.model, details_of(site, attempt)
+        ranking, held = Ranking(site, session, actor, attempt, details), exhibits_at(case.id, attempt.number)
+        exhibits = exhibit_views(session, attempt, details, session.scalars(held.limit(PAGE)))
+        resized = session.scalars(held.with_only_columns(StoredExhibit.number).where(StoredExhibit.resized)).all()
+        named = {copy_id: session.get_one(Copy, copy_id).buyer for copy_id in attempt.named}
+        names = {copy_id: buyer.name for copy_id, buyer in named.items()}
         return CaseView(
             **_summary(case, attempt, model.name).model_dump(),
             attempts=len(case.attempts),
             error=attempt.error,
-            summary=wording.summary(attempt, model, [buyer.name for buyer in named], leader),
-            named=[buyer.id for buyer in named],
+            progress=session.get_one(Job, attempt.id).progress,
+            summary=wording.summary(attempt, model, details, names, ranking),
+            named=[buyer.id for buyer in named.values()],
             level=model.level if model.offer.has_p_values else None,
             scoring=attempt.scoring,
-            notices=wording.notices(attempt, model, exhibits),
+            notices=wording.notices(attempt, model, details, resized, actor.role == "admin"),
             advice=wording.advice(attempt, model, exhibits),
+            changes=attempt.changes,
+            notes=list(map(NoteView.model_validate, case.notes)),
+            victims=attempt.victim_ids,
             exhibits=exhibits,
+            exhibit_count=attempt.exhibit_count,
             candidates=attempt.candidates,
-            ranking=ranking,
+            ranking=ranking.rows(order, offset, limit),
         )
+
+
+def list_exhibits(
+    site: Site, case_id: str, number: int | None = None, buyer: str | None = None, offset: int = 0, limit: int = PAGE
+) -> Page[ExhibitView]:
+    """All of them, or those that carry the evidence against a buyer. None does unless that buyer is named."""
+    with site.reading() as session:
+        attempt = attempt_of(session, case_id, number)
+        query, details = exhibits_at(attempt.case_id, attempt.number), details_of(site, attempt)
+        if buyer is not None:
+            theirs = (
+                select(Copy.id).filter_by(buyer_id=find(session, Buyer, buyer).id).where(Copy.id.in_(attempt.named))
+            )
+            if (copy_id := session.scalar(theirs)) is None or attempt.details_file:
+                query = query.where(StoredExhibit.number.in_(details.carriers.get(copy_id or "", ())))
+        page = paged(session, query, lambda exhibit: exhibit, offset, limit)
+        return page.model_copy(update={"items": exhibit_views(session, attempt, details, page.items)})
+
+
+def get_exhibit(site: Site, case_id: str, number: int) -> ExhibitView:
+    """As the latest attempt holds it."""
+    with site.reading() as session:
+        attempt = attempt_of(session, case_id, None)
+        held = session.scalars(exhibits_at(attempt.case_id, attempt.number).filter_by(number=number))
+        for view in exhibit_views(session, attempt, details_of(site, attempt), held):
+            return view
+    raise NotFound(f"this case holds no image {number}")
+
+
+def exhibit_views(
+    session: Session, attempt: Attempt, details: Details, exhibits: Iterable[StoredExhibit]
+) -> list[ExhibitView]:
+    carriers = {session.get_one(Copy, copy_id).buyer_id: details.carriers.get(copy_id, {}) for copy_id in attempt.named}
+    views = list(map(ExhibitView.model_validate, exhibits))
+    for view in views:
+        held = {buyer: readings[view.number] for buyer, readings in carriers.items() if view.number in readings}
+        view.readings, view.fault = details.readings.get(view.number, []), details.faults.get(view.number)
+        view.carries_against, view.reading = list(held), next(iter(held.values()), None)
+    return views
 
 
 def attempt_of(session: Session, case_id: str, number: int | None) -> Attempt:
@@ -70,44 +133,32 @@ def attempt_of(session: Session, case_id: str, number: int | None) -> Attempt:
     return attempts[(number or len(attempts)) - 1]
 
 
+def update_case(site: Site, actor: Actor, case_id: str, title: str | None = None, closed: bool | None = None) -> None:
+    """The journal is not told a title or a note, since an accused buyer reads its entries about the case."""
+    with site.writing() as session:
+        case = find(session, Case, case_id)
+        if title is not None and (title := clean_name(title, "title")) != case.title:
+            case.notes.append(Note(written_by=actor.name, text=f"Changed the title from: {case.title}"))
+            case.title = title
+            journal.record(session, actor.name, "case retitled", case.id)
+        if closed is not None and closed != case.closed:
+            case.closed = closed
+            journal.record(session, actor.name, "case closed" if closed else "case reopened", case.id)
+
+
+def add_note(site: Site, actor: Actor, case_id: str, text: str) -> None:
+    text = "\n".join(text.strip().expandtabs(4).splitlines())
+    if not 0 < len(text) <= limits.NOTE_LENGTH:
+        raise InvalidInput(f"a note must have 1 to {limits.NOTE_LENGTH:,} characters")
+    if not all(map(is_fit, text.splitlines())):
+        raise InvalidInput("the note holds a control character")
+    with site.writing() as session:
+        case = find(session, Case, case_id)
+        case.notes.append(Note(written_by=actor.name, text=text))
+        journal.record(session, actor.name, "note added", case.id)
+
+
 def _summary(case: Case, attempt: Attempt, model_name: str) -> CaseSummary:
-    of_case = {name: getattr(case, name) for name in ("id", "model_id", "title", "opened_by", "created_at")}
+    of_case = {name: getattr(case, name) for name in ("id", "model_id", "title", "opened_by", "closed", "created_at")}
     of_attempt = {name: getattr(attempt, name) for name in ("status", "verdict")}
     return CaseSummary(model_name=model_name, attempt=attempt.number, **of_case, **of_attempt)
-
-
-def _sheet(site: Site, attempt: Attempt) -> dict[str, Any]:
-    if attempt.scores_file is None:
-        return {}
-    import numpy as np
-
-    with np.load(site.files.path(attempt.scores_file)) as columns:
-        return dict(columns)
-
-
-def _rows(
-    session: Session, attempt: Attempt, sheet: dict[str, Any], positions: Sequence[int], offset: int
-) -> list[RankingRow]:
-    copy_ids = [sheet["copy_id"][position].decode() for position in positions]
-    owners: dict[str, tuple[str, str]] = {}
-    for start in range(0, len(copy_ids), NAMES_AT_ONCE):
-        query = (
-            select(Copy.id, Buyer.id, Buyer.name)
-            .join(Buyer)
-            .where(Copy.id.in_(copy_ids[start : start + NAMES_AT_ONCE]))
-        )
-        owners |= {copy_id: (buyer_id, name) for copy_id, buyer_id, name in session.execute(query)}
-    return [
-        RankingRow.model_validate(
-            {
-                "rank": rank,
-                "copy_id": copy_id,
-                "buyer_id": owners[copy_id][0],
-                "buyer_name": owners[copy_id][1],
-                "named": copy_id in attempt.named,
-                "victim": owners[copy_id][0] in attempt.victim_ids,
-            }
-            | {name: float(sheet[name][position]) if name in sheet else None for name in FIGURES}
-        )
-        for rank, (position, copy_id) in enumerate(zip(positions, copy_ids, strict=True), offset + 1)
-    ]

@@ -27,6 +27,9 @@ class LineUp:
     keyring: Keyring
     # Ready copies whose secret is missing or does not match its hash.
     damaged: list[str]
+    # Each buyer's place on the keyring, and how many keys failed their checks at the places where any did.
+    positions: dict[str, int]
+    rejected_keys: dict[int, int]
 
 
 def line_up_of(site: Site, model: Model) -> LineUp:
@@ -40,7 +43,7 @@ class _Secrets:
         self._site, self._ready = site, (Copy.model_id == model_id, Copy.status == "ready")
         self._lock = threading.Lock()
         self._files: dict[str, IO[bytes]] = {}
-        self._line_up = LineUp([], {}, [])
+        self._line_up = LineUp([], {}, [], {}, {})
 
     def current(self) -> LineUp:
         """Every copy that is ready now, whichever process built it."""
@@ -50,18 +53,21 @@ class _Secrets:
             if session.scalar(select(func.count()).select_from(Copy).where(*self._ready)) == len(ids):
                 return self._line_up
             new = sorted(set(session.scalars(select(Copy.id).where(*self._ready))) - set(ids))
+            positions, rejected = dict(self._line_up.positions), dict(self._line_up.rejected_keys)
             layouts = {name: stacked.numpy()[0] for name, stacked in self._line_up.keyring.items()}
             for start in range(0, len(new), READ_AT_ONCE):
-                rows = select(StoredSecret.copy_id, StoredSecret.sha256, StoredSecret.safetensors)
-                for copy_id, digest, data in session.execute(
-                    rows.where(StoredSecret.copy_id.in_(new[start : start + READ_AT_ONCE]))
+                rows = select(Copy.id, Copy.buyer_id, Copy.rejected_keys, StoredSecret.sha256, StoredSecret.safetensors)
+                for copy_id, buyer_id, rejections, digest, data in session.execute(
+                    rows.join(StoredSecret).where(Copy.id.in_(new[start : start + READ_AT_ONCE]))
                 ):
                     if hashlib.sha256(data).hexdigest() == digest:
                         layouts = safetensors.numpy.load(data)
                         self._store(len(ids), layouts)
+                        positions[buyer_id] = len(ids)
+                        rejected |= {len(ids): rejections} if rejections else {}
                         ids.append(copy_id)
             keyring = {name: self._mapped(name, len(ids), like) for name, like in layouts.items()}
-            self._line_up = LineUp(ids, keyring, sorted(set(new) - set(ids)))
+            self._line_up = LineUp(ids, keyring, sorted(set(new) - set(ids)), positions, rejected)
             return self._line_up
 
     def _store(self, position: int, secret: dict[str, np.ndarray]) -> None:

@@ -1,45 +1,65 @@
 """Evidence as the model sees it, in a form that a browser shows."""
 
+from collections.abc import Sequence
+
 from torch import Tensor
 
 from taggant.errors import NotFound
-from taggant.inputs.images import data_url, image_for, png_of
-from taggant.store.tables import Case, Model
+from taggant.inputs.images import data_url, decode_image, png_of, resized
+from taggant.inputs.readings import readings_of
+from taggant.store.tables import Model, StoredExhibit
+from taggant.tracing.truth import beliefs, unlikely_labels
 
 from ..core.lookup import find
 from ..core.site import Site
 from ..selling.loaded import recipe_of
+from .cases import attempt_of, exhibit_views
+from .decoding import file_of
+from .details import details_of
+from .exhibits import exhibits_at, reading_exhibits
 
 GUESSES = 4
+# Of the whole file, for drawing a box on.
+PREVIEW_SIDE = 480
 
 
 def preview(site: Site, model_reference: str, data: bytes, name: str) -> dict[str, object]:
-    """A picture, and the unmarked classifier's best classes, among which the true label usually is."""
+    """A picture and its size, the likeliest true labels, and those that would look like slips."""
     with site.reading() as session:
         model = find(session, Model, model_reference)
-    pixels, _ = image_for(model.classifier_spec, data, name)
-    scores = recipe_of(site, model).run(pixels[None])[0]
+    run, pixels = recipe_of(site, model).run, next(iter(readings_of(model.classifier_spec, data, name).values()))[None]
+    believed, whole = beliefs(run, pixels, run(pixels))[0], decode_image(data, name)[None]
+    shrinking = min(1, PREVIEW_SIDE / max(whole.shape[2:]))
     return {
-        "picture": data_url(png_of(pixels)),
-        "guesses": scores.topk(min(GUESSES, len(scores))).indices.tolist(),
+        "picture": data_url(png_of(resized(whole, [max(1, round(side * shrinking)) for side in whole.shape[2:]])[0])),
+        "height": whole.shape[2],
+        "width": whole.shape[3],
+        "guesses": believed.topk(min(GUESSES, len(believed))).indices.tolist(),
+        "unlikely": unlikely_labels(run, pixels)[0].nonzero().flatten().tolist(),
     }
 
 
-def picture(site: Site, case_id: str, number: int, view: str = "image") -> bytes:
-    """A PNG of an exhibit's "image", of its "original", or of their "difference" at full contrast."""
+def pictures(
+    site: Site, case_id: str, attempt_number: int | None, numbers: Sequence[int], view: str = "image"
+) -> list[bytes]:
+    """PNGs of each exhibit's "image", its "original", or their "difference" at full contrast, as it was read."""
     with site.reading() as session:
-        case = find(session, Case, case_id)
-        exhibit, spec = (
-            next((each for each in case.exhibits if each.number == number), None),
-            case.model.classifier_spec,
-        )
-    if exhibit is None or (view != "image" and not exhibit.original_sha256):
+        attempt = attempt_of(session, case_id, attempt_number)
+        query = exhibits_at(attempt.case_id, attempt.number).where(StoredExhibit.number.in_(numbers))
+        stored, spec = session.scalars(query).all(), attempt.case.model.classifier_spec
+        views = exhibit_views(session, attempt, details_of(site, attempt), stored)
+    if len(stored) < len(numbers) or (view != "image" and not all(each.original_sha256 for each in stored)):
         raise NotFound("this case has no such picture")
+    found = []
+    with reading_exhibits(site) as read:
+        for each, shown in zip(stored, views, strict=True):
+            exhibit, names = file_of(site, read, each).decoded(spec)
+            reading = exhibit.readings[names.index(shown.reading) if shown.reading in names else 0]
+            found.append(png_of(reading.image if view == "image" else _beside(reading.image, reading.original, view)))
+    return found
 
-    def pixels(digest: str | None) -> Tensor:
-        return image_for(spec, site.files.get(digest or ""), exhibit.file_name)[0]
 
-    if view != "difference":
-        return png_of(pixels(exhibit.sha256 if view == "image" else exhibit.original_sha256))
-    difference = pixels(exhibit.sha256) - pixels(exhibit.original_sha256)
-    return png_of(0.5 + 0.5 * difference / difference.abs().max().clamp_min(1e-9))
+def _beside(image: Tensor, original: Tensor | None, view: str) -> Tensor:
+    assert original is not None
+    difference = image - original
+    return original if view == "original" else 0.5 + 0.5 * difference / difference.abs().max().clamp_min(1e-9)

@@ -3,9 +3,12 @@
 from datetime import datetime
 from typing import Literal
 
+from pydantic import Field
+
 from ..core.views import Status, View
 
 Order = Literal["score", "dol"]
+Verdict = Literal["identified", "inconclusive", "not_adversarial"]
 
 
 class RankingRow(View):
@@ -15,11 +18,14 @@ class RankingRow(View):
     copy_id: str
     named: bool
     victim: bool
-    dol: float
-    score: float
+    # Stands out from what chance would give. A role below admin is shown the order of these rows alone, and the
+    # figures of named buyers alone.
+    lead: bool
+    dol: float | None
+    score: float | None
     p_value: float | None
     p_case: float | None
-    score_without_original: float
+    score_without_original: float | None
     p_case_without_original: float | None
 
 
@@ -28,9 +34,23 @@ class ExhibitView(View):
     file_name: str
     sha256: str
     original_sha256: str | None
-    true_label: int
+    true_label: int | None
     attacked_label: int | None
+    found_at: str | None
+    box: list[int] | None
     resized: bool
+    # The readings that were tried, or why none could be.
+    readings: list[str] = Field(default_factory=list)
+    fault: str | None = None
+    # The named buyers against whom it carries evidence, and the reading that held.
+    carries_against: list[str] = Field(default_factory=list)
+    reading: str | None = None
+
+
+class NoteView(View):
+    written_by: str
+    text: str
+    created_at: datetime
 
 
 class CaseSummary(View):
@@ -39,10 +59,11 @@ class CaseSummary(View):
     model_name: str
     title: str
     opened_by: str
+    closed: bool
     created_at: datetime
     attempt: int
     status: Status
-    verdict: Literal["identified", "inconclusive", "not_adversarial"] | None
+    verdict: Verdict | None
 
 
 class CaseView(CaseSummary):
@@ -50,6 +71,7 @@ class CaseView(CaseSummary):
 
     attempts: int
     error: str | None
+    progress: float
     summary: str
     # Buyers' ids.
     named: list[str]
@@ -58,6 +80,13 @@ class CaseView(CaseSummary):
     scoring: int | None
     notices: list[str]
     advice: list[str]
+    # How this attempt's evidence differs from the last one's.
+    changes: list[str]
+    notes: list[NoteView]
+    # Buyers' ids.
+    victims: list[str]
+    # The first 100.
     exhibits: list[ExhibitView]
+    exhibit_count: int
     candidates: int
     ranking: list[RankingRow]

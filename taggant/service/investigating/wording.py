@@ -1,42 +1,90 @@
 """What an attempt found, in plain words."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from taggant.store.tables import Attempt, Model
 
-from .views import ExhibitView, RankingRow
+from .details import Details
+from .ranking import Ranking
+from .views import ExhibitView
 
-# Somebody always ranks first. That is worth a mention only if innocent buyers seldom do as well.
-LEAD_LEVEL = 0.05
+NUMBERS_LISTED = 8
 
 
-def summary(attempt: Attempt, model: Model, named: Sequence[str], leader: RankingRow | None) -> str:
+def images_called(numbers: Collection[int]) -> str:
+    *first, last = [f"{number}" for number in sorted(numbers)[:NUMBERS_LISTED]]
+    if len(numbers) > NUMBERS_LISTED:
+        last = f"{len(numbers) - len(first):,} more"
+    return f"Images {', '.join(first)} and {last}" if first else f"Image {last}"
+
+
+def summary(attempt: Attempt, model: Model, details: Details, named: Mapping[str, str], ranking: Ranking | None) -> str:
+    """`named` has the buyers' names by their copies' ids. Without a ranking, no other buyer is mentioned."""
     if attempt.status == "failed":
         return f"The trace failed: {attempt.error}."
     if attempt.verdict is None:
-        return "The trace is still running."
-    if attempt.verdict == "not_adversarial":
-        return "This evidence fools neither the unmarked classifier nor the leading copies, so nobody is named."
+        return "The trace is waiting for a worker." if attempt.status == "queued" else "The trace is still running."
     if named:
-        copies = "the copy" if len(named) == 1 else "the copies"
+        chance = f"the chance of naming an innocent buyer is under 1 in {1 / model.level:,.0f}"
+        return f"{_attribution(attempt, details, named)}; {chance}."
+    leaders = ranking.leaders() if ranking and not attempt.never_downloaded else []
+    leader = next((row.buyer_name for row in leaders if not row.victim), None)
+    victims = " and ".join(row.buyer_name for row in leaders if row.victim and row.lead)
+    if attempt.verdict == "not_adversarial":
+        harmless = "This evidence fools neither the unmarked classifier nor the leading copies, so nobody is named."
+        has_lead = leader is not None and model.offer.has_p_values
         return (
-            f"This evidence was made on {copies} sold to {' and '.join(named)}; "
-            f"the chance of naming an innocent buyer is under 1 in {1 / model.level:,.0f}."
+            harmless + f" It leans toward the copy of {leader}, and may have been changed since an attack." * has_lead
         )
-    if leader is None or leader.victim or attempt.never_downloaded:
-        return "Nobody is named."
-    if leader.p_value is not None and leader.p_value * attempt.candidates > LEAD_LEVEL:
+    if victims and ranking and ranking.matches_as_victim(model.level):
+        return (
+            f"Nobody is named: the evidence matches the copy of {victims}, who was given as a victim. "
+            "Check where it was found. Somebody may also have made it by querying that deployment."
+        )
+    if leader:
+        return f"Nobody is named: {leader} ranks first, which is a lead and not an accusation."
+    if victims:
+        return f"Nobody is named: only {victims} stands out, as a victim often does."
+    if ranking and model.offer.has_p_values and not attempt.never_downloaded:
         return "Nobody is named: no buyer stands out from what chance would give."
-    return f"Nobody is named: {leader.buyer_name} ranks first, which is a lead and not an accusation."
+    return "Nobody is named."
 
 
-def notices(attempt: Attempt, model: Model, exhibits: Sequence[ExhibitView]) -> list[str]:
-    height, width = model.spec["size"]
-    found = [
-        f"Image {each.number} was resized to {height} x {width}, which weakens a trace."
-        for each in exhibits
-        if each.resized
+def _attribution(attempt: Attempt, details: Details, named: Mapping[str, str]) -> str:
+    counts = {name: len(details.carriers.get(each, range(attempt.exhibit_count))) for each, name in named.items()}
+    if set(counts.values()) == {attempt.exhibit_count}:
+        copies = "the copy" if len(named) == 1 else "the copies"
+        return f"This evidence was made on {copies} sold to {' and '.join(counts)}"
+    parts = [
+        f"{count:,} {'was' if count == 1 else 'were'} made on the copy sold to {name}" for name, count in counts.items()
     ]
+    return f"Of the {attempt.exhibit_count:,} images, {' and '.join(parts)}"
+
+
+def notices(attempt: Attempt, model: Model, details: Details, resized: Sequence[int], is_for_admin: bool) -> list[str]:
+    height, width = model.spec["size"]
+    held = {number: reading for carriers in details.carriers.values() for number, reading in carriers.items()}
+    otherwise = {number: reading for number, reading in held.items() if reading != details.readings[number][0]}
+    found = [
+        f"{images_called([number for number in otherwise if otherwise[number] == way])} matched when read {way}."
+        for way in dict.fromkeys(otherwise.values())
+    ]
+    if resized := [number for number in resized if number not in otherwise]:
+        verb = "was" if len(resized) == 1 else "were"
+        found.append(f"{images_called(resized)} {verb} resized to {height} x {width}, which weakens a trace.")
+    if details.faults:
+        first = next(iter(details.faults.values()))
+        found.append(f"{images_called(details.faults)} could not be read, and took no part: {first}.")
+    if details.doubted:
+        found.append(
+            f"{images_called(details.doubted)} may have a wrong true label, which can give an innocent buyer the lead. "
+            "Give what the picture shows, not what the model said."
+        )
+    # To anybody else this would be a way to query that buyer's copy.
+    if details.harmless and is_for_admin:
+        found.append(
+            f"{images_called(details.harmless)} did not fool the copy of the buyer given as the place of finding."
+        )
     if attempt.damaged:
         found.append(
             f"The secrets of {len(attempt.damaged)} copies are damaged, so their buyers were not scored: "
@@ -61,12 +109,17 @@ def advice(attempt: Attempt, model: Model, exhibits: Sequence[ExhibitView]) -> l
         return ["Check the true label, and that this is the very file that the model was given."]
     if attempt.verdict != "inconclusive":
         return []
-    helps = ["More images from the same attacker: they are pooled into one verdict."]
+    helps = ["More images from the same attacker, all at once: looking at them one by one first is paid for."]
     if not model.offer.has_p_values:
-        return [*helps, f"This model uses the recipe `{model.recipe}`, which never names a buyer."]
+        return [
+            "More images from the same attacker.",
+            f"This model uses the recipe `{model.recipe}`, which never names a buyer.",
+        ]
+    if any(each.true_label is None for each in exhibits):
+        helps.append("The true labels of the images that fooled the model.")
+    if not all(each.found_at for each in exhibits):
+        helps.append("The buyer in whose deployment each image was found.")
     if not all(each.original_sha256 for each in exhibits):
         helps.append("The original image, from before the attack.")
     helps.append("The file exactly as the model got it: not resized, and not saved again as a JPEG.")
-    if not attempt.victim_ids:
-        helps.append("The name of the buyer whose deployment was fooled, who is then set aside.")
     return helps

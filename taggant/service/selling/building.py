@@ -16,7 +16,12 @@ from .loaded import recipe_of, samples_of
 def build_copy(site: Site, held: jobs.Claim, progress: Progress) -> None:
     with site.reading() as session:
         model = session.get_one(Copy, held.job_id).model
-    release = release_copy(recipe_of(site, model), *samples_of(site, model), progress=progress)
+
+    def count_rejection() -> None:
+        with site.writing() as session:
+            session.get_one(Copy, held.job_id).rejected_keys += 1
+
+    release = release_copy(recipe_of(site, model), *samples_of(site, model), None, progress, count_rejection)
     secret = safetensors.torch.save(release.secret)
     key = journal.signing_key(site)
     with site.storing(release.file) as (session, (file_digest,)):

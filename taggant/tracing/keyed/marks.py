@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from .. import torchscript
 from ..copies import predict
 from .features import random_signs
+from .gradients import gradients_by_image
 from .layout import LAYOUTS
 from .patches import PatchMoments, as_rows, inverse_power
 
@@ -65,22 +66,33 @@ class Marks:
             for weight in self.weights:
                 weight.requires_grad_(False)
 
-    def direction(self, value: Tensor, key_length: int) -> Tensor:
-        """Which keys would raise a value computed under `differentiable`. As long as the gradient itself."""
+    @property
+    def takes_batches(self) -> bool:
+        """A linear layer may mix a batch's images into one axis, in any order."""
+        return all(weight.dim() == 4 for weight in self.weights)
+
+    def directions(self, values: Tensor, key_length: int) -> Tensor:
+        """Which keys would raise each image's value, computed under `differentiable`. As long as its gradient."""
         if not self.weights:
-            return torch.zeros(key_length)
-        gradients = torch.autograd.grad(value, self.weights, retain_graph=True, materialize_grads=True)
+            return torch.zeros(len(values), key_length)
+        gradients = gradients_by_image(values, self.weights)
         pieces = [
-            (_evened((gradient.flatten(1) @ shaping.T) * scale.abs()) * scale.sign()).flatten()
+            (_evened((gradient @ shaping.T) * scale.abs()) * scale.sign()).flatten(1)
             for gradient, scale, shaping in zip(gradients, self.scales, self.shapings, strict=True)
         ]
-        return self.layout.fold(torch.cat(pieces), key_length)
+        return self.layout.fold(torch.cat(pieces, 1), key_length)
 
 
-def _evened(gradient: Tensor) -> Tensor:
+def _evened(gradients: Tensor) -> Tensor:
     """A few directions carry most of a gradient, and a score is limited by the number that count."""
-    left, values, right = torch.linalg.svd(gradient, full_matrices=False)
-    return (left * functional.normalize(values**EVENING, dim=0) * values.norm()) @ right
+    if gradients.shape[1] > gradients.shape[2]:
+        return _evened(gradients.mT).mT
+    lengths = gradients.norm(dim=(1, 2), keepdim=True)
+    unit = gradients / lengths.clamp_min(1e-20)
+    # Several times faster than a singular value decomposition. The floor is what single precision resolves.
+    squares, left = torch.linalg.eigh(unit @ unit.mT)
+    evened = (left * squares.clamp_min(1e-7)[:, None] ** ((EVENING - 1) / 2)) @ (left.mT @ unit)
+    return evened * lengths / evened.norm(dim=(1, 2), keepdim=True).clamp_min(1e-20)
 
 
 class _InputRecorder(TorchDispatchMode):

@@ -1,117 +1,161 @@
-"""One exhibit as vectors in the space of keys. Nothing here may depend on any buyer's key."""
+"""Images as vectors in the space of keys. Nothing here may depend on a candidate's key."""
 
 import math
+import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..copies import minmax, without
-from ..recipe import Exhibit
+from ..copies import minmax, predict, without
+from ..evidence import Exhibit, Reading
+from ..truth import beliefs
 from .features import Features
+from .guesses import Guesses
 from .marks import Marks
 
-# The label that an attack reached on its own copy is often not the unmarked classifier's first wrong one.
-LABELS_TRIED = 4
 # A label that trails by this much of the unmarked scores is e times less likely, down to the least share.
 LABEL_DOUBT = 0.04
 LEAST_LABEL_SHARE = 0.01
+# The same for a guess at a true label that was not given.
+TRUTH_DOUBT = 0.15
 # An image that gets noticed may be the one in this many that happened to fool an innocent buyer's copy.
 MOST_SELECTION = 100_000
 # The chance of being fooled is worked out to first order. This stretch of the gap covers what that misses.
 GAP_STRETCH = 1.25
-# Exhibits whose vectors agree this closely are one exhibit.
-REPEAT_COSINE = 0.9
 
 
 @dataclass(frozen=True)
-class Probe:
-    """Vectors are shaped (labels, channels, key length). The channels are the bands, then the weights."""
+class Sighting:
+    """One reading of one exhibit."""
 
-    # Each of length 1, so that its product with a stranger's key is standard normal.
-    vectors: Tensor
-    # The same for what the attack changed, when the original is known.
-    changes: Tensor | None
-    # For each label: minus the log of its share of the error rate. The shares sum to 1.
-    label_prices: Tensor
-    # For each label: minus the log of the chance that a stranger's copy gives it.
-    selection: Tensor
-    # Times the tracer's key, these give its output before Tanh: for the true label, then for each tried.
+    position: int
+    exhibit: Exhibit
+    number: int
+    # That of the copy where the exhibit was found.
+    answer: int | None
+
+    @property
+    def reading(self) -> Reading:
+        return self.exhibit.readings[self.number]
+
+    @property
+    def said(self) -> int:
+        """The wrong label that a fooled model gave, or -1."""
+        label = self.answer if self.exhibit.attacked_label is None else self.exhibit.attacked_label
+        return -1 if label is None or label == self.exhibit.true_label else label
+
+    @property
+    def price(self) -> float:
+        """The usual reading has half of the error rate, and the others share the rest."""
+        others = len(self.exhibit.other_readings)
+        return math.log(2 * (others if self.number else 1)) if others else 0
+
+
+@dataclass(frozen=True)
+class Probed:
+    images: Guesses
+    # The same rows, for what the attack changed, where the originals are known.
+    changes: Guesses | None
+    # For each row: times the tracer's key, these give its output before Tanh for the true label and the row's.
     readouts: Tensor
 
 
-def make_probe(
-    exhibit: Exhibit, classifier: nn.Module, features: Features, marks: Marks, gains: Tensor, alpha: float
-) -> Probe:
-    true = exhibit.true_label
+@dataclass(frozen=True)
+class Prober:
+    classifier: nn.Module
+    features: Features
+    marks: Marks
+    gains: Tensor
+    alpha: float
 
-    def directions(image: Tensor, logits: Tensor, labels: list[int]) -> tuple[Tensor, Tensor]:
-        seen = features(image[None])[0]
-        readouts = torch.stack([seen.roll(label, -1) for label in (true, *labels)])
-        weights = torch.stack([marks.direction(logits[label] - logits[true], seen.shape[-1]) for label in labels])
-        return torch.cat([readouts[1:] - readouts[0], weights[:, None]], 1), readouts
+    def probe(self, sightings: Sequence[Sighting], labels_tried: int) -> Probed:
+        """Either all of them have a true label or none has, and likewise an original."""
+        said, first = torch.tensor([each.said for each in sightings]), sightings[0]
+        images = torch.stack([each.reading.image for each in sightings])
+        with self.marks.differentiable():
+            logits = self.classifier(images)
+            scores = minmax(logits.detach())
+            if first.exhibit.true_label is not None:
+                truths = torch.tensor([[each.exhibit.true_label] for each in sightings])
+                truth_shares = torch.ones(truths.shape)
+            else:
+                believed = beliefs(lambda pixels: minmax(predict(self.classifier, pixels)), images, scores)
+                amounts, truths = believed.topk(min(2, labels_tried))
+                truth_shares = _shares(amounts / TRUTH_DOUBT)
+            labels, shares = _labels_to_try(scores, truths, said, labels_tried // truths.shape[1])
+            against = truths.repeat_interleave(labels.shape[1] // truths.shape[1], 1)
+            pairs = functional.one_hot(torch.stack([against, labels], 2), scores.shape[1]).float()
+            bands, contrasts = self.features(images), pairs.diff(dim=2)[:, :, 0]
+            vectors, changed = self._directions(bands, logits, contrasts), None
+            if first.reading.original is not None:
+                originals = torch.stack([each.reading.original for each in sightings])  # type: ignore[misc]
+                changed = vectors - self._directions(self.features(originals), self.classifier(originals), contrasts)
+        prices = -(shares * truth_shares[..., None]).log().flatten(1) + torch.tensor(
+            [[each.price] for each in sightings]
+        )
 
-    with marks.differentiable():
-        logits = classifier(exhibit.image[None])[0]
-        labels = _labels_to_try(logits.detach(), exhibit)
-        vectors, readouts = directions(exhibit.image, logits, labels)
+        def column(values: list[int] | list[bool]) -> Tensor:
+            return torch.tensor(values).repeat_interleave(labels.shape[1])
+
+        is_testable = column([each.answer is not None for each in sightings])
+        answers = column([-1 if each.answer is None else each.answer for each in sightings])
+        guesses = Guesses(
+            exhibit=column([each.position for each in sightings]),
+            reading=column([each.number for each in sightings]),
+            way=column([zlib.crc32(each.reading.name.encode()) for each in sightings]),
+            vectors=_unit(vectors),
+            price=prices.flatten(),
+            selection=self._selection(logits.detach(), labels, vectors.norm(dim=3) * self.gains).flatten(),
+            is_likeliest=(torch.arange(labels.shape[1]) == 0).repeat(len(labels)),
+            is_testable=is_testable,
+            is_confirmed=is_testable & (labels.flatten() == answers),
+        )
         changes = None
-        if exhibit.original is not None:
-            before, _ = directions(exhibit.original, classifier(exhibit.original[None])[0], labels)
-            changes = _unit(vectors - before)
+        if changed is not None:
+            # Being right on the original and wrong on the image is rarer than being wrong, by an unknown amount.
+            dearest, never = torch.full_like(guesses.price, math.log(MOST_SELECTION)), torch.zeros_like(is_testable)
+            changes = replace(guesses, vectors=_unit(changed), selection=dearest, is_testable=never, is_confirmed=never)
+        readouts = _read_by(bands * self.gains[:-1, None], pairs.flatten(1, 2)).reshape(len(guesses), 2, -1)
+        return Probed(guesses, changes, readouts)
 
-    selection = _selection(logits.detach(), labels, vectors.norm(dim=2) * gains, alpha)
-    prices = _label_prices(logits.detach(), labels, reported=exhibit.attacked_label is not None)
-    return Probe(_unit(vectors), changes, prices, selection, readouts * gains[:-1, None])
+    def _directions(self, bands: Tensor, logits: Tensor, contrasts: Tensor) -> Tensor:
+        """The keys that would raise each weighted sum of an image's scores: (images, contrasts, channels, length)."""
+        weights = [self.marks.directions((logits * each).sum(1), bands.shape[-1]) for each in contrasts.unbind(1)]
+        return torch.cat([_read_by(bands, contrasts), torch.stack(weights, 1)[:, :, None]], 2)
+
+    def _selection(self, logits: Tensor, labels: Tensor, spreads: Tensor) -> Tensor:
+        scores, reach = minmax(logits), (logits.amax(1, True) - logits.amin(1, True)).clamp_min(1e-12)
+        gaps = without(scores[:, None].expand(-1, labels.shape[1], -1), labels).amax(2) - scores.gather(1, labels)
+        # Tanh can close at most 2 alpha of a gap, and less than its slope suggests on the way there.
+        squashed = (gaps / (2 * self.alpha)).clamp(1e-6, 1 - 1e-6)
+        by_tracer = self.alpha * spreads[..., :-1].norm(dim=2) * squashed / squashed.atanh()
+        spread = torch.hypot(by_tracer, spreads[..., -1] / reach).clamp_min(1e-9)
+        needed = torch.maximum(gaps * GAP_STRETCH, gaps / GAP_STRETCH) / spread
+        return (-torch.special.log_ndtr(-needed.double())).clamp(max=math.log(MOST_SELECTION))
 
 
-def distinct(probes: Sequence[Probe]) -> list[int]:
-    """The positions of the probes that repeat no earlier one, or that add an original to it."""
-    kept: list[int] = []
-    for index, probe in enumerate(probes):
-        twins = [other for other in kept if _alike(probes[other], probe)]
-        if not twins:
-            kept.append(index)
-        elif probe.changes is not None and probes[twins[0]].changes is None:
-            kept[kept.index(twins[0])] = index
-    return kept
+def _labels_to_try(scores: Tensor, truths: Tensor, said: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """So many attacked labels for each true one, and their shares of its error rate."""
+    # What was said is the victim's label, and the source's may have been another.
+    is_said = torch.arange(scores.shape[1]) == said[:, None]
+    order, scores = ((each[:, None].expand(-1, truths.shape[1], -1)) for each in (scores + 2 * is_said, scores))
+    labels = without(order, truths).topk(min(count, scores.shape[2] - 1)).indices
+    # It counts for as much as all that the scores say.
+    return labels.flatten(1), _shares(scores.gather(2, labels) / LABEL_DOUBT, labels == said[:, None, None])
 
 
-def _alike(first: Probe, second: Probe) -> bool:
-    ours, theirs = (functional.normalize(probe.vectors.flatten(1), dim=1) for probe in (first, second))
-    return bool((ours @ theirs.T).max() > REPEAT_COSINE)
+def _shares(logits: Tensor, extra: Tensor | int = 0) -> Tensor:
+    return functional.normalize(logits.double().softmax(-1) + LEAST_LABEL_SHARE + extra, p=1, dim=-1)
+
+
+def _read_by(bands: Tensor, contrasts: Tensor) -> Tensor:
+    """Class c reads the bands rotated by c places, so a weighted sum of classes reads their convolution."""
+    length = bands.shape[-1]
+    return torch.fft.irfft(torch.fft.rfft(bands)[:, None] * torch.fft.rfft(contrasts, length)[:, :, None], length)
 
 
 def _unit(vectors: Tensor) -> Tensor:
-    return functional.normalize(vectors, dim=-1)
-
-
-def _labels_to_try(logits: Tensor, exhibit: Exhibit) -> list[int]:
-    count = min(LABELS_TRIED, len(logits) - 1)
-    labels = without(logits, torch.tensor(exhibit.true_label)).topk(count).indices.tolist()
-    # A reported label is what the victim's copy said, and the source's may have said another.
-    if exhibit.attacked_label is not None:
-        labels = [exhibit.attacked_label, *(label for label in labels if label != exhibit.attacked_label)]
-    return labels[:count]
-
-
-def _label_prices(logits: Tensor, labels: list[int], reported: bool) -> Tensor:
-    shares = (minmax(logits[None])[0, labels].double() / LABEL_DOUBT).softmax(0) + LEAST_LABEL_SHARE
-    # A reported label counts for as much as all that the scores say.
-    shares[0] += reported
-    return -(shares / shares.sum()).log()
-
-
-def _selection(logits: Tensor, labels: list[int], spreads: Tensor, alpha: float) -> Tensor:
-    reach = (logits.max() - logits.min()).clamp_min(1e-12)
-    scores = minmax(logits[None])[0]
-    rivals = without(scores.expand(len(labels), -1), torch.tensor(labels)).amax(1)
-    gaps = rivals - scores[labels]
-    by_weights = spreads[:, -1] / reach
-    # Tanh can close at most 2 alpha of a gap, and less than its slope suggests on the way there.
-    squashed = (gaps / (2 * alpha)).clamp(1e-6, 1 - 1e-6)
-    by_tracer = alpha * spreads[:, :-1].norm(dim=1) * squashed / squashed.atanh()
-    needed = torch.maximum(gaps * GAP_STRETCH, gaps / GAP_STRETCH) / torch.hypot(by_tracer, by_weights).clamp_min(1e-9)
-    return (-torch.special.log_ndtr(-needed.double())).clamp(max=math.log(MOST_SELECTION))
+    return functional.normalize(vectors, dim=-1).flatten(0, 1).half()

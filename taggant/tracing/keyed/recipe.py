@@ -2,7 +2,7 @@ import copy
 import os
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -14,21 +14,13 @@ from taggant.progress import Progress, no_progress
 
 from ..copies import MarkedClassifier, as_pixels, batches, fooled_by, minmax, predict
 from ..cost import affordable_share, calibrated_probabilities, expected_cost
-from ..recipe import (
-    MOST_DRAWS,
-    SHORTLIST,
-    Exhibit,
-    Keyring,
-    Recipe,
-    Scores,
-    Secret,
-    secret_at,
-    stack_exhibits,
-)
+from ..evidence import Exhibit
+from ..history import History
+from ..recipe import MOST_DRAWS, SHORTLIST, Keyring, Recipe, Scores, Secret, Testimony, secret_at
 from .features import Features, KeyedTracer, fit_features
 from .marks import Marks, fit_marks
-from .probe import Probe, distinct, make_probe
-from .significance import weigh
+from .probe import Probed, Prober, Sighting
+from .scoring import LONGEST_CASE, dol_of, examine, weigh
 
 # Numbers in a key for each band and for the weights. A score cannot pass its square root.
 KEY_LENGTH = 1024
@@ -59,7 +51,7 @@ class KeyedRecipe(Recipe):
     """A secret is one standard normal `key`: a row for each band of the tracer, and a last for the weights."""
 
     offer = KEYED
-    scoring = 1
+    scoring = 2
     implied_settings: ClassVar = {1: {"most_draws": 3, "least_contrast": 0.07, "key_layout": "repeating"}}
 
     def __post_init__(self) -> None:
@@ -149,23 +141,55 @@ class KeyedRecipe(Recipe):
         scores = minmax(self._logits(images, secret))
         return scores if secret is None else scores + self.alpha * predict(self._tracer(secret), images)
 
-    def probe(self, exhibits: Sequence[Exhibit]) -> list[Probe]:
-        with self._lock:
-            return [
-                make_probe(each, self.classifier, self.features, self.marks, self.tensors["gains"], self.alpha)
-                for each in exhibits
-            ]
+    def bands(self, images: Tensor) -> Tensor:
+        return predict(self.features, images)
 
-    def score(self, exhibits: Sequence[Exhibit], keyring: Keyring) -> Scores:
-        probes = self.probe(exhibits)
-        kept = distinct(probes)
-        scores = weigh([probes[index] for index in kept], keyring["key"], self.settings["most_draws"])
-        images, true_labels = stack_exhibits([exhibits[index] for index in kept])
-        for buyer in scores.score.topk(min(SHORTLIST, len(scores.score))).indices.tolist():
+    def score(
+        self,
+        exhibits: Sequence[Exhibit],
+        keyring: Keyring,
+        history: History | None = None,
+        testimony: Testimony | None = None,
+        progress: Progress = no_progress,
+    ) -> Scores:
+        def witness(batch: list[tuple[int, Exhibit]]) -> list[list[int]]:
+            return [testimony.answers[each] for each, _ in batch] if testimony else self._answers(batch, keyring)
+
+        examined = examine(exhibits, self.probe, witness, self.marks.takes_batches, lambda done: progress(0.9 * done))
+        terms = self.settings["most_draws"], history or History(), testimony.suspicion if testimony else None
+        scores, kept = weigh(examined, keyring["key"], *terms)
+        if len(kept) <= LONGEST_CASE:
+            distinct = [exhibits[position] for position in kept.tolist()]
+            for each in filter(None, (scores, scores.without_originals)):
+                self._add_nearness(each.score, [one for one in distinct if one.true_label is not None], keyring)
+        return replace(scores, dol=dol_of(examined, kept, keyring["key"]))
+
+    def probe(self, sightings: Sequence[Sighting], labels_tried: int) -> Probed:
+        prober = Prober(self.classifier, self.features, self.marks, self.tensors["gains"], self.alpha)
+        with self._lock:
+            return prober.probe(sightings, labels_tried)
+
+    def _answers(self, batch: list[tuple[int, Exhibit]], keyring: Keyring) -> list[list[int]]:
+        """Without a true label there is no telling whether a copy is fooled, so it is not asked."""
+        asked = {position: each for position, each in batch if each.true_label is not None}
+        answers: dict[int, list[int]] = {}
+        for buyer in {each.found_at for each in asked.values() if each.found_at is not None}:
+            theirs = {position: each.readings for position, each in asked.items() if each.found_at == buyer}
+            images = torch.stack([reading.image for readings in theirs.values() for reading in readings])
+            labels = self.run(images, secret_at(keyring, buyer)).argmax(1).split(list(map(len, theirs.values())))
+            answers |= {position: each.tolist() for position, each in zip(theirs, labels, strict=True)}
+        return [answers.get(position, []) for position, _ in batch]
+
+    def _add_nearness(self, score: Tensor, exhibits: Sequence[Exhibit], keyring: Keyring) -> None:
+        if not exhibits:
+            return
+        images = torch.stack([each.image for each in exhibits])
+        true_labels = torch.tensor([each.true_label for each in exhibits])
+        for buyer in score.topk(min(SHORTLIST, len(score))).indices.tolist():
             margins = fooled_by(self.run(images, secret_at(keyring, buyer)), true_labels)
+            margins = margins[torch.tensor([each.found_at != buyer for each in exhibits])]
             nearness = PUSHED_MARGIN * NEAR_MARGIN / (margins[margins > 0] + NEAR_MARGIN) ** 2
-            scores.score[buyer] += (FOOLED_WORTH + nearness.log1p()).sum()
-        return scores
+            score[buyer] += (FOOLED_WORTH + nearness.log1p()).sum()
 
     def _scaled(self, secret: Secret) -> Tensor:
         return secret["key"] * self.tensors["gains"][:, None]

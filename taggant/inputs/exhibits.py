@@ -1,0 +1,67 @@
+"""The files of a case as exhibits, decoded when they are needed."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from taggant import limits
+from taggant.errors import InvalidInput, TooLarge
+from taggant.options import ClassifierSpec
+from taggant.tracing import Exhibit, Reading
+
+from .readings import readings_of
+
+# Exhibits past this are decoded again each time.
+KEPT_BYTES = 160 * limits.MIB
+
+
+@dataclass(frozen=True)
+class ExhibitFile:
+    number: int
+    name: str
+    read: Callable[[], bytes]
+    read_original: Callable[[], bytes] | None = None
+    true_label: int | None = None
+    attacked_label: int | None = None
+    found_at: int | None = None
+    box: Sequence[int] | None = None
+
+    def decoded(self, spec: ClassifierSpec) -> tuple[Exhibit, list[str]]:
+        """Also gives the names of its readings."""
+        images = readings_of(spec, self.read(), self.name, self.box)
+        originals = (
+            readings_of(spec, self.read_original(), f"the original of {self.name}") if self.read_original else {}
+        )
+        usual, *others = (
+            Reading(name, image, originals.get(name, next(iter(originals.values()), None)))
+            for name, image in images.items()
+        )
+        stated = self.true_label, self.attacked_label, usual.original, self.found_at
+        return Exhibit(usual.image, *stated, tuple(others)), list(images)
+
+
+class DecodedExhibits(Sequence[Exhibit]):
+    """Those of the files that can be read, in bounded memory."""
+
+    def __init__(self, spec: ClassifierSpec, files: Iterable[ExhibitFile]) -> None:
+        self.spec, self._kept, room = spec, list[Exhibit](), KEPT_BYTES
+        self.files: list[ExhibitFile] = []
+        # By the files' numbers.
+        self.readings: dict[int, list[str]] = {}
+        self.faults: dict[int, str] = {}
+        for file in files:
+            try:
+                exhibit, self.readings[file.number] = file.decoded(spec)
+            except (InvalidInput, TooLarge) as fault:
+                self.faults[file.number] = str(fault)
+                continue
+            self.files.append(file)
+            room -= exhibit.image.nbytes * len(exhibit.readings) * (1 if exhibit.original is None else 2)
+            if room >= 0:
+                self._kept.append(exhibit)
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, position: Any) -> Any:
+        return self._kept[position] if position < len(self._kept) else self.files[position].decoded(self.spec)[0]
