@@ -169,7 +169,8 @@ def test_an_investigator_scans_a_log_corrects_a_slip_and_exports_the_report(sign
     page.get_by_label("True label").select_option(label=NAMES[sold.forgeries[number].true_label])
     press(page, "Correct and trace again")
     expect(page.locator("[data-changes]")).to_contain_text("true label given")
-    press(page, "Trace again")
+    with page.expect_navigation():
+        press(page, "Trace again")
     page.get_by_label("New note").fill("<b>Checked</b>")
     press(page, "Add note")
     expect(page.locator(".note")).to_have_text("<b>Checked</b>")

@@ -25,7 +25,7 @@ def own(seller, digits):
 @pytest.fixture(scope="module")
 def attacks(own, digits):
     """Each test takes its own, since a model makes a case pay for images that it has seen."""
-    return iter(forge(own.file, "hopskipjump", digits.images[20:], digits.labels[20:], 30, budget=2500))
+    return iter(forge(own.file, "hopskipjump", digits.images[20:], digits.labels[20:], 45, budget=2500))
 
 
 @pytest.fixture(scope="module")
