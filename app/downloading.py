@@ -10,6 +10,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import Message, Receive, Scope, Send
 
+from taggant.options import SUFFIXES, CopyFormat
 from taggant.service.core.site import Site
 from taggant.service.core.views import Actor
 from taggant.service.selling import downloads
@@ -18,11 +19,12 @@ from taggant.service.selling import downloads
 PARTS = 16
 
 
-def copy_file(request: Request, site: Site, actor: Actor, copy_id: str) -> Response:
-    file = downloads.file_of(site, actor, copy_id)
+def copy_file(request: Request, site: Site, actor: Actor, copy_id: str, format: CopyFormat) -> Response:
+    file = downloads.file_of(site, actor, copy_id, format)
     if file.sha256 in re.findall(r"[0-9a-f]{64}", request.headers.get("if-none-match", "")):
         return Response(status_code=304, headers={"etag": f'"{file.sha256}"'})
-    return _RecordedFile(file, f"taggant-{copy_id}.pt", partial(downloads.record_sending, site, actor, copy_id))
+    record = partial(downloads.record_sending, site, actor, copy_id, format=format)
+    return _RecordedFile(file, f"taggant-{copy_id}{SUFFIXES[format]}", record)
 
 
 class _RecordedFile(FileResponse):

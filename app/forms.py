@@ -15,12 +15,12 @@ from pydantic import BaseModel, Field
 from taggant import limits
 from taggant.errors import TooLarge
 from taggant.files import PARTIAL
-from taggant.options import Marking, Policy, RecipeName, preprocessing_from_text, validated
+from taggant.options import ExtraFormat, Marking, Policy, RecipeName, preprocessing_from_text, validated
 from taggant.service.core.site import Site
 from taggant.service.core.views import Actor
 from taggant.service.investigating import exports
-from taggant.service.investigating.evidence import Correction, correct, submit
-from taggant.service.investigating.uploads import Detail, Statement, Upload, pair_with_images
+from taggant.service.investigating.evidence import correct, submit
+from taggant.service.investigating.statements import Correction, Detail, Statement, Upload, pair_with_images
 from taggant.service.selling.registration import add_model
 from taggant.service.selling.views import ModelView
 
@@ -50,6 +50,10 @@ class ModelForm(BaseModel):
     mean: str | None = None
     std: str | None = None
     classes: str | None = None
+    resize: str | None = None
+    interpolation: str | None = None
+    format: list[ExtraFormat] = Field(default=[], description="What a buyer gets beside TorchScript.")
+    replaces: str | None = Field(default=None, description="The model that this is the next version of.")
     recipe: RecipeName | None = None
     alpha: str | None = None
     accuracy_budget: str | None = None
@@ -66,7 +70,11 @@ class ModelForm(BaseModel):
                 samples=Path(samples.name),
                 file=self.weights.file.read() if self.weights else None,
                 architecture=self.architecture or None,
-                preprocessing=preprocessing_from_text(self.size, self.mean, self.std, self.classes),
+                preprocessing=preprocessing_from_text(
+                    self.size, self.mean, self.std, self.classes, self.resize, self.interpolation
+                ),
+                formats=self.format,
+                replaces=self.replaces,
                 marking=validated(Marking, {name: getattr(self, name) or None for name in Marking.model_fields}),
                 policy=validated(Policy, {"level": self.level or None}),
             )

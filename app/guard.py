@@ -18,7 +18,9 @@ from .sign_in_limit import SignInLimiter
 
 ADMIN: tuple[Role, ...] = ("admin",)
 SELLER: tuple[Role, ...] = ("admin", "investigator")
-ANY_ROLE: tuple[Role, ...] = ("admin", "investigator", "buyer")
+ORDERING: tuple[Role, ...] = ("admin", "shop")
+# A shop is a program, and may only order.
+PEOPLE: tuple[Role, ...] = ("admin", "investigator", "buyer")
 BUYER: tuple[Role, ...] = ("buyer",)
 
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from taggant.errors import TaggantError
+from taggant.options import fault_in
 from taggant.text import printable
 
 from .console.pages import PREFIX, error_page
@@ -44,7 +45,7 @@ def answer_with_problems(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     def malformed(request: Request, error: RequestValidationError) -> Response:
-        causes = (f"{'.'.join(map(str, each['loc'][1:] or each['loc']))}: {each['msg']}" for each in error.errors()[:5])
+        causes = dict.fromkeys(fault_in(each, field=1) for each in error.errors()[:5])
         return problem(request, 422, "; ".join(causes))
 
     @app.exception_handler(OSError)

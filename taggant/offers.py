@@ -21,6 +21,8 @@ class Offer:
     has_p_values: bool
     # A secret that has to be trained is too dear to make by the thousand.
     trains_secrets: bool
+    # Whether a copy's classifier is marked, and so can be sold without its tracer.
+    marks_weights: bool
     # What one more buyer adds to the scoring of one exhibit.
     seconds_a_buyer: float
     most_images: int
@@ -40,6 +42,7 @@ KEYED = Offer(
     default_alpha=0.3,
     has_p_values=True,
     trains_secrets=False,
+    marks_weights=True,
     seconds_a_buyer=5e-6,
     most_images=limits.IMAGES_IN_A_CASE,
     needs_labels=False,
@@ -55,6 +58,7 @@ PAPER = Offer(
     default_alpha=0.15,
     has_p_values=False,
     trains_secrets=True,
+    marks_weights=False,
     seconds_a_buyer=5e-4,
     most_images=32,
     needs_labels=True,

@@ -1,6 +1,7 @@
 """What a seller chooses about a model. Light enough to import without torch."""
 
 import re
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -14,8 +15,15 @@ if TYPE_CHECKING:
 else:
     RecipeName = Literal[tuple(OFFERS)]
 Architecture = Literal["small", "resnet18", "vgg16", "resnet50", "vgg19"]
-NetworkKind = Literal["taggant", "torchvision", "timm", "torchscript", "pt2"]
+NetworkKind = Literal["taggant", "torchvision", "timm", "transformers", "torchscript", "pt2"]
+Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
+# What a buyer may get beside TorchScript.
+ExtraFormat = Literal["safetensors"]
+CopyFormat = Literal["torchscript", ExtraFormat]
+TORCHSCRIPT: CopyFormat = "torchscript"
+SUFFIXES: dict[str, str] = {TORCHSCRIPT: ".pt", "safetensors": ".safetensors"}
 Side = Annotated[int, Field(ge=limits.SMALLEST_SIDE, le=limits.LARGEST_SIDE)]
+ResizedSide = Annotated[int, Field(ge=limits.SMALLEST_SIDE, le=2 * limits.LARGEST_SIDE)]
 Deviation = Annotated[float, Field(gt=0)]
 ClassName = Annotated[str, Field(min_length=1, max_length=limits.NAME_LENGTH, pattern=r"^[^\x00-\x1f]*$")]
 
@@ -48,13 +56,23 @@ class Preprocessing(Options):
     mean: tuple[float] | tuple[float, float, float] | None = None
     std: tuple[Deviation] | tuple[Deviation, Deviation, Deviation] | None = None
     class_names: list[ClassName] | None = None
+    resize: tuple[ResizedSide] | tuple[ResizedSide, ResizedSide] | None = None
+    interpolation: Interpolation | None = None
 
 
 class Resizing(Options):
-    """As torch's `interpolate` takes them."""
-
-    mode: Literal["bilinear", "bicubic"]
+    mode: Interpolation
     antialias: bool
+
+
+class Framing(Options):
+    """How an image of any size becomes a model's input: it is resized, and its centre is kept."""
+
+    # The shorter side, or the height and width. Without it, the whole image is resized to the input's size.
+    resize: tuple[int, ...] | None
+    resizing: Resizing
+    # Libraries differ on where the centre is when an odd number of pixels is cut.
+    crop_rounds_down: bool = False
 
 
 class ClassifierSpec(Options):
@@ -74,6 +92,20 @@ class ClassifierSpec(Options):
     # The shares of red, green and blue in what a grey model is given.
     luma: tuple[float, float, float] = (0.299, 0.587, 0.114)
     resizing: Resizing = Resizing(mode="bilinear", antialias=True)
+    resize: tuple[int, ...] | None = None
+    crop_rounds_down: bool = False
+    # The network gives one number, for the second of two classes.
+    has_one_output: bool = False
+
+    @property
+    def framing(self) -> Framing:
+        return Framing(resize=self.resize, resizing=self.resizing, crop_rounds_down=self.crop_rounds_down)
+
+    @property
+    def steps(self) -> dict[str, object]:
+        """For a buyer. A TorchScript copy applies the mean and std itself."""
+        sizes = {"resize": self.resize or self.size, "centre_crop": self.size if self.resize else None}
+        return sizes | {"interpolation": self.resizing.mode, "mean": self.mean, "std": self.std}
 
 
 class Training(Options):
@@ -101,20 +133,39 @@ def validated(kind: type[AnyOptions], values: dict[str, Any]) -> AnyOptions:
     try:
         return kind(**{name: value for name, value in values.items() if value is not None})
     except ValidationError as error:
-        first = error.errors()[0]
-        raise InvalidInput(f"{first['loc'][0]}: {first['msg']}") from None
+        raise InvalidInput(fault_in(error.errors()[0])) from None
 
 
-def preprocessing_from_text(size: str | None, mean: str | None, std: str | None, classes: str | None) -> Preprocessing:
+def fault_in(error: Mapping[str, Any], field: int = 0) -> str:
+    """One of pydantic's errors in a seller's words. `field` is the place of the field's name in its location."""
+    name = str((error["loc"][field:] or ("request",))[0]).replace("_", " ")
+    if error["type"] == "missing":
+        return f"the {name} is missing"
+    if error["type"] in ("float_parsing", "int_parsing"):
+        wanted = "a number, with a point for decimals" if error["type"] == "float_parsing" else "a whole number"
+        return f"the {name} must be {wanted}"
+    problem, is_worded = re.subn(r"^(Input|String|Tuple|List|Value) should", "must", error["msg"])
+    return f"the {name} {problem}" if is_worded else f"{name}: {problem}"
+
+
+def preprocessing_from_text(
+    size: str | None = None,
+    mean: str | None = None,
+    std: str | None = None,
+    classes: str | None = None,
+    resize: str | None = None,
+    interpolation: str | None = None,
+) -> Preprocessing:
     """As typed: "224" or "32x48", "0.485,0.456,0.406", and class names on lines or between commas."""
-    sides = re.findall(r"[^\s,xX]+", size or "")
+    sides, resized = (re.findall(r"[^\s,xX\u00d7]+", text or "") for text in (size, resize))
     numbers = {name: re.findall(r"[^\s,;()\[\]]+", text or "") for name, text in (("mean", mean), ("std", std))}
     for name, values in numbers.items():
         if len(values) not in (0, 1, 3):
-            raise InvalidInput(f"{name} must be one number or three, with a point for decimals")
+            raise InvalidInput(f"the {name} must be one number or three, with a point for decimals")
     if bool(numbers["mean"]) != bool(numbers["std"]):
-        raise InvalidInput("mean and std must be given together")
+        raise InvalidInput("the mean and std must be given together")
     listed = (classes or "").strip()
     names = [name.strip() for name in (listed.splitlines() if "\n" in listed else listed.split(",")) if name.strip()]
     values_by_name = numbers | {"size": sides * 2 if len(sides) == 1 else sides, "class_names": names}
-    return validated(Preprocessing, {name: values or None for name, values in values_by_name.items()})
+    given = values_by_name | {"resize": resized, "interpolation": interpolation}
+    return validated(Preprocessing, {name: values or None for name, values in given.items()})

@@ -1,5 +1,6 @@
 import json
 import os
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import settings
 from typer.testing import CliRunner
 
 from taggant.cli.root import app
+from taggant.demo.buyer import forge
 from taggant.demo.digits import prepare_digits
 from taggant.inputs.classifiers import inspect, open_network
 from taggant.options import Preprocessing
@@ -42,6 +44,27 @@ def taggant():
         result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
         assert result.exit_code == status, result.output
         return json.loads(result.stdout) if "--json" in arguments else result.stdout
+
+    return run
+
+
+@pytest.fixture
+def sell_and_trace(taggant, tmp_path, monkeypatch):
+    # These models are barely trained, so the strength of a trace depends on the key.
+    monkeypatch.setattr("taggant.tracing.keyed.recipe.os", SimpleNamespace(urandom=np.random.default_rng(0).bytes))
+
+    def run(images, labels, *options, cut=False):
+        model = taggant("models", "add", "m", *options, "--json")
+        taggant("buyers", "add", "first", "second")
+        taggant("issue", "m", "first", "second")
+        taggant("copies", "export", "m", "second", "--output", tmp_path / "copy.pt")
+        arguments = []
+        # PGD's reach fools a model on only the doubtful digits.
+        forgeries = forge((tmp_path / "copy.pt").read_bytes(), "pgd", images, labels, 90, cut=cut)
+        for number, forgery in enumerate(forgeries[:10]):
+            (tmp_path / f"{number}.png").write_bytes(forgery.png)
+            arguments += [tmp_path / f"{number}.png", "--true-label", f"#{forgery.true_label}"]
+        return model, taggant("trace", "m", *arguments, "--json")
 
     return run
 

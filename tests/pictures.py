@@ -46,6 +46,20 @@ def plain_png(pixels, interlaced=False):
     return png_chunks(header, zlib.compress(rows))
 
 
+def plain_tiff(data, width, height, bits, photometric=1, channels=1, sample_format=1):
+    """Pillow writes neither 12 bits, white at zero nor floating-point colour."""
+    tags = {256: width, 257: height, 258: bits, 259: 1, 262: photometric, 273: 8, 277: channels, 279: len(data)}
+    entries = [struct.pack("<HHII", tag, 4, 1, value) for tag, value in (tags | {339: sample_format}).items()]
+    return (
+        b"II*\0"
+        + struct.pack("<I", 8 + len(data))
+        + data
+        + struct.pack("<H", len(entries))
+        + b"".join(entries)
+        + bytes(4)
+    )
+
+
 def with_palette(pixels):
     colours, indices = np.unique(pixels.reshape(-1, 3), axis=0, return_inverse=True)
     image = Image.fromarray(indices.reshape(pixels.shape[:2]).astype(np.uint8))
@@ -62,6 +76,7 @@ SAME_PIXELS = {
     "bmp": lambda pixels: saved(pixels, "BMP"),
     "tiff": lambda pixels: saved(pixels, "TIFF", compression="tiff_lzw"),
     "webp": lambda pixels: saved(pixels, "WEBP", lossless=True),
+    "gif": lambda pixels: saved(Image.open(io.BytesIO(with_palette(pixels))), "GIF"),
     "npy": npy,
     "npy channels first": lambda pixels: npy(pixels.transpose(2, 0, 1)),
     "npy batch": lambda pixels: npy(pixels[None]),

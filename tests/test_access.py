@@ -20,7 +20,7 @@ from .stories import bearing, unique
 ADMIN = {"admin"}
 SELLER = {"admin", "investigator"}
 SIGNED_IN = SELLER | {"owner", "other buyer"}
-ANYBODY = SIGNED_IN | {"stranger", "revoked"}
+ANYBODY = SIGNED_IN | {"shop", "stranger", "revoked"}
 # Written out apart from the routers, so that a new or moved route fails here until somebody decides.
 OPEN_TO = {
     ("GET /", "GET /console", "GET /healthz", "GET /console/sign-in", "POST /console/sign-in"): ANYBODY,
@@ -28,11 +28,14 @@ OPEN_TO = {
         "GET /v1/public-key", "GET /v1/copies", "GET /console/", "GET /console/public-key", "POST /console/sign-out",
     ): SIGNED_IN,
     (
-        "GET /v1/copies/{copy_id}", "GET /v1/copies/{copy_id}/manifest", "GET /console/copies/{copy_id}/manifest",
+        "GET /v1/copies/{copy_id}/manifest", "GET /console/copies/{copy_id}/manifest",
+        "GET /v1/copies/{copy_id}/companions/{name}",
     ): SELLER | {"owner"},
+    ("GET /v1/copies/{copy_id}",): SELLER | {"owner", "shop"},
+    ("POST /v1/buyers", "POST /v1/bulk/buyers", "POST /v1/copies", "POST /v1/bulk/copies"): ADMIN | {"shop"},
     (
         "GET /v1/copies/{copy_id}/download", "HEAD /v1/copies/{copy_id}/download",
-        "GET /console/copies/{copy_id}/download",
+        "GET /console/copies/{copy_id}/download", "GET /console/copies/{copy_id}/companions/{name}",
     ): {"owner"},
     ("GET /console/my-copies",): {"owner", "other buyer"},
     (
@@ -47,17 +50,23 @@ OPEN_TO = {
         "GET /console/cases/{case_id}/report", "POST /console/cases/{case_id}/bundle",
         "POST /v1/traces/{case_id}/corrections", "PATCH /v1/traces/{case_id}", "POST /v1/traces/{case_id}/notes",
         "GET /v1/traces/{case_id}/exhibits", "POST /console/cases/{case_id}/corrections",
-        "POST /console/cases/{case_id}", "GET /console/cases/{case_id}/exhibits/{number}",
+        "POST /console/cases/{case_id}", "GET /console/cases/{case_id}/exhibits/{number}", "GET /console/buyer-names",
     ): SELLER,
     (
-        "POST /v1/models", "POST /v1/buyers", "POST /v1/bulk/buyers", "POST /v1/buyers/{buyer_id}/suspend",
-        "POST /v1/buyers/{buyer_id}/reinstate", "POST /v1/buyers/{buyer_id}/token", "POST /v1/copies",
-        "POST /v1/bulk/copies", "POST /v1/traces/{case_id}/arbiter-bundle", "POST /v1/tokens", "GET /v1/tokens",
+        "POST /v1/models", "POST /v1/buyers/{buyer_id}/suspend",
+        "POST /v1/buyers/{buyer_id}/reinstate", "POST /v1/buyers/{buyer_id}/token",
+        "POST /v1/traces/{case_id}/arbiter-bundle", "POST /v1/tokens", "GET /v1/tokens",
         "POST /v1/tokens/{token_id}/revoke", "GET /console/new-model", "POST /console/models",
         "POST /console/models/{model_id}/issue", "POST /console/models/{model_id}/issue-to-all",
         "POST /console/buyers", "POST /console/import-buyers", "POST /console/buyers/{buyer_id}/suspension",
         "POST /console/buyers/{buyer_id}/token", "POST /console/cases/{case_id}/arbiter-bundle",
         "GET /console/tokens", "POST /console/tokens", "POST /console/tokens/{token_id}/revoke",
+        "PATCH /v1/models/{model_id}", "DELETE /v1/models/{model_id}", "POST /v1/models/{model_id}/issue-to-holders",
+        "PATCH /v1/buyers/{buyer_id}", "DELETE /v1/buyers/{buyer_id}", "POST /v1/copies/{copy_id}/reissue",
+        "POST /v1/signing-key/replace", "POST /console/signing-key", "POST /console/models/{model_id}",
+        "POST /console/models/{model_id}/deletion", "POST /console/buyers/{buyer_id}",
+        "POST /console/buyers/{buyer_id}/retirement", "POST /console/buyers/{buyer_id}/deletion",
+        "POST /console/copies/{copy_id}/reissue",
     ): ADMIN,
 }  # fmt: skip
 ALLOWED = {route: callers for group, callers in OPEN_TO.items() for route in group}
@@ -65,15 +74,15 @@ ALLOWED = {route: callers for group, callers in OPEN_TO.items() for route in gro
 
 def test_every_route_is_listed():
     served = (route for router in (*routes.ROUTERS, *console.ROUTERS) for route in router.routes)
-    assert {f"{method} {route.path}" for route in served for method in route.methods} == set(ALLOWED)
+    assert {f"{method} {route.path_format}" for route in served for method in route.methods} == set(ALLOWED)
 
 
-def visitor(url, token=None):
+def visitor(url, token=None, is_shop=False):
     # Counted under an address of its own, so that its failed sign-ins bar no other test.
     headers = {"Origin": url, "X-Forwarded-For": "192.0.2.2"}
     client = httpx.Client(base_url=url, headers=headers, trust_env=False)
     if token:
-        assert client.post("/console/sign-in", data={"token": token}).status_code == 303
+        assert client.post("/console/sign-in", data={"token": token}).status_code == (403 if is_shop else 303)
         client.headers.update(bearing(token))
     return client
 
@@ -85,7 +94,7 @@ def test_nobody_reaches_what_is_not_theirs(caller, seller, sale):
 
     spare = staff("admin")
     tokens = {"owner": sale.copies[0], "other buyer": sale.copies[1], "revoked": spare, "stranger": {"token": None}}
-    client = visitor(seller.url, (tokens.get(caller) or staff(caller))["token"])
+    client = visitor(seller.url, (tokens.get(caller) or staff(caller))["token"], caller == "shop")
     seller.call("POST", f"/v1/tokens/{spare['id']}/revoke")
     ids = {
         "model_id": sale.model["id"],
@@ -95,16 +104,19 @@ def test_nobody_reaches_what_is_not_theirs(caller, seller, sale):
         "token_id": spare["id"],
         "number": 1,
         "view": "image",
+        "name": "config.json",
     }
     reached = set()
     for route in sorted(ALLOWED, key=lambda route: "sign-out" in route):
         method, path = route.split()
-        response = client.request(method, path.format(**ids | {"model_id": "none"} if "to-all" in path else ids))
+        # These would change what other tests share, so they are asked of a record that is not there.
+        is_diverted = any(word in route for word in ("DELETE", "deletion", "reissue"))
+        response = client.request(method, path.format(**dict.fromkeys(ids, "none") if is_diverted else ids))
         assert response.status_code < 500, route
         sent_away = (
             response.headers.get("location", "").endswith("console/sign-in") and "set-cookie" not in response.headers
         )
-        hidden = response.status_code == 404 and "to-all" not in path
+        hidden = response.status_code == 404 and not is_diverted and "has no file called" not in response.text
         if response.status_code not in (401, 403, 429) and not sent_away and not hidden:
             reached.add(route)
     assert reached == {route for route, callers in ALLOWED.items() if caller in callers}

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 from urllib.parse import urlsplit
 
 import pytest
@@ -179,6 +180,7 @@ def test_an_investigator_scans_a_log_corrects_a_slip_and_exports_the_report(sign
     expect(page.locator("h1 .badge")).to_have_text("Closed")
     downloaded(page, "as CSV")
     press(page, "Report")
+    expect(page.locator("body")).to_contain_text("Tracing report")
     assert page.locator("h2").all_inner_texts()[:3] == ["Finding", "The chance of error", "What this does not show"]
     expect(page.locator("body")).to_contain_text("DOL, the difference of logits")
 
@@ -285,3 +287,87 @@ def test_no_page_is_wider_than_a_phone(sign_in, admin, digits):
     ):
         page.goto(path)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+
+
+def test_issuing_to_all_acts_on_what_was_confirmed_and_the_page_keeps_up(sign_in, admin, digits):
+    first, page = register(admin, digits), sign_in()
+    holder = admin.sell(first["id"], unique("Zoë Müller"))
+    page.goto(f"models/{first['id']}")
+    press(page, "Register the next version")
+    page.get_by_label("Name", exact=True).fill(unique("next"))
+    page.get_by_label("Weights", exact=False).first.set_input_files(digits.model)
+    page.get_by_label("Samples", exact=False).first.set_input_files(digits.samples)
+    page.get_by_label("Accuracy budget").fill("0,3")
+    press(page, "Check and register")
+    expect(page.get_by_role("alert")).to_have_text("The accuracy budget must be a number, with a point for decimals.")
+    page.get_by_label("Accuracy budget").fill("")
+    press(page, "Check and register")
+    expect(page.get_by_role("button", name="Issue to the 1 holding")).to_be_visible()
+    late = admin.sell(first["id"], unique("late"))
+    press(page, "Issue to the 1 holding")
+    expect(page.locator("#counts")).to_have_text("1 ready")
+    expect(page.locator("#copies")).to_contain_text(holder["buyer_name"])
+    expect(page.locator("#copies")).not_to_contain_text(late["buyer_name"])
+
+    page.get_by_label("Buyer's name").fill(f" muller  {holder['buyer_name'][-6:]}")
+    expect(page.locator("#buyers option")).to_have_attribute("value", holder["buyer_name"])
+    page.get_by_label("State").select_option("failed")
+    press(page, "Find")
+    expect(page.locator("#copies")).to_have_text("No copy matches.")
+
+    page.goto(f"buyers/{holder['buyer_id']}")
+    press(page, "Reissue")
+    expect(page.locator(".notice")).to_contain_text("colluding")
+    expect(page.locator("#copies .badge.ready")).to_have_count(2)
+    expect(page.locator("#copies .badge.replaced")).to_have_count(1)
+
+
+def test_records_are_renamed_retired_and_deleted_and_the_key_replaced(sign_in, admin, digits):
+    page, model = sign_in(), register(admin, digits, recipe="paper")
+    buyer = admin.call("POST", "/v1/buyers", json={"name": unique("typo")})
+    for kind, record, field, save in (("models", model, "Model's name", "Rename"), ("buyers", buyer, "Name", "Save")):
+        page.goto(f"{kind}/{record['id']}")
+        page.get_by_label(field, exact=True).fill(name := unique("Crème"))
+        press(page, save)
+        expect(page.locator("h1")).to_contain_text(name)
+        press(page, "Retire")
+        expect(page.locator("h1 .badge")).to_have_text("Retired")
+        page.goto(f"{kind}?search=+{name.replace('è', 'E')}+")
+        expect(page.locator("h1 .total")).to_have_text("0")
+        page.get_by_label("State").select_option("retired")
+        press(page, "Find")
+        expect(page.locator("h1 .total")).to_have_text("1")
+        press(page, name)
+        with page.expect_navigation(url=f"**/{kind}"):
+            press(page, "Delete")
+        assert admin.http.get(f"/v1/{kind}/{record['id']}").status_code == 404
+    page.goto("journal")
+    press(page, "Replace the signing key")
+    expect(page.locator("tbody tr").first).to_contain_text("signing key replaced")
+    page.goto("tokens")
+    expect(page.locator(".facts")).to_contain_text("adds buyers")
+
+
+def test_new_tokens_outlast_a_reload_and_a_changed_file_is_named(sign_in, tmp_path):
+    page, names, file = sign_in(), [unique("imported") for _ in range(40)], tmp_path / "buyers.csv"
+    page.goto("buyers")
+    file.write_text("name")
+    page.get_by_label("Or a CSV").set_input_files(file)
+    # Past what any other form may send.
+    file.write_text(
+        "".join(f"{name},{name}-id,{'x' * 120_000}\n" for name in names).join(["name,external_id,notes\n", ""])
+    )
+    os.utime(file, (0, 0))
+    press(page, "Import")
+    expect(page.get_by_role("alert")).to_have_text(
+        "buyers.csv has changed or moved since you picked it. Pick it again."
+    )
+    page.get_by_label("Or a CSV").set_input_files(file)
+    press(page, "Import")
+    sheet = downloaded(page, "Save as CSV")
+    page.reload()
+    expect(page.locator(".token")).to_have_count(len(names))
+    assert downloaded(page, "Save as CSV") == sheet and f"{names[0]}-id".encode() in sheet
+    press(page, "Done")
+    expect(page.get_by_label("Or a CSV")).to_be_visible()
+    assert page.evaluate("sessionStorage.length") == 0

@@ -13,7 +13,8 @@ from taggant.evaluation.experiments import EVASIONS, LABEL_ONLY, TRANSFERRING
 from taggant.evaluation.forms import FARTHEST_PUSH, as_png, push
 from taggant.evaluation.innocence import KINDS
 from taggant.evaluation.results import rate
-from taggant.inputs.images import png_of, resized
+from taggant.inputs.framing import resized
+from taggant.inputs.images import png_of
 from taggant.tracing import torchscript
 from taggant.tracing.copies import fooled_by, predict
 from taggant.tracing.recipe import secret_at

@@ -16,7 +16,7 @@ from sqlalchemy import select
 
 from taggant.demo.buyer import forge
 from taggant.errors import Drifted, TaggantError
-from taggant.inputs.classifiers import restore_recipe
+from taggant.inputs.wrapping import restore_recipe
 from taggant.options import Marking, Resizing
 from taggant.service.core import access
 from taggant.service.core.site import Site

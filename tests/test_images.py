@@ -11,11 +11,11 @@ from PIL import Image
 
 from taggant import limits
 from taggant.errors import InvalidInput, TaggantError, TooLarge
-from taggant.inputs.images import decode_image
+from taggant.inputs.images import decode_image, loses_depth
 from taggant.inputs.labels import Labels
 from taggant.tracing.copies import as_pixels
 
-from .pictures import SAME_PIXELS, npy, png_chunks, saved
+from .pictures import SAME_PIXELS, npy, plain_tiff, png_chunks, saved
 
 random = np.random.default_rng(0)
 # Few enough colours for a palette.
@@ -40,6 +40,29 @@ def test_the_same_pixels_decode_alike(form):
 )
 def test_grey_becomes_three_equal_channels(data):
     assert torch.allclose(pixels_of(data, "grey"), EXPECTED[:1].expand(3, -1, -1), atol=1e-7)
+
+
+RAMP = np.linspace(0, 1, 4)
+DEEP_RAMPS = {
+    "12-bit tiff": plain_tiff(bytes.fromhex("000555aaafff"), 4, 1, 12),
+    "white is zero": plain_tiff((65535 * (1 - RAMP)).round().astype("<u2").tobytes(), 4, 1, 16, photometric=0),
+    "white is zero, 8-bit": plain_tiff(bytes([255, 170, 85, 0]), 4, 1, 8, photometric=0),
+    "16-bit pgm": b"P5 4 1 65535 " + (65535 * RAMP).round().astype(">u2").tobytes(),
+    "10-bit pgm": b"P5 4 1 1023 " + (1023 * RAMP).round().astype(">u2").tobytes(),
+}
+
+
+@pytest.mark.parametrize("form", DEEP_RAMPS)
+def test_deep_grey_runs_from_black_to_white(form):
+    assert np.allclose(pixels_of(DEEP_RAMPS[form], "ramp"), RAMP, atol=1e-4)
+    assert not loses_depth(DEEP_RAMPS[form])
+
+
+def test_deep_colour_is_known_to_be_cut():
+    deep = (PIXELS.astype(np.uint16) * 257).astype(">u2").tobytes()
+    others = [b"P6 20 12 65535 " + deep, plain_tiff(deep, 20, 12, 16, photometric=2, channels=3)]
+    assert all(map(loses_depth, others)) and not loses_depth(saved(PIXELS, "PPM"))
+    assert [form for form, save in SAME_PIXELS.items() if loses_depth(save(PIXELS))] == ["png 16-bit"]
 
 
 def test_floats_are_never_rounded():
@@ -75,6 +98,7 @@ REFUSED = {
     "holds 2 images": npy(np.stack([PIXELS, PIXELS])),
     "has the shape": npy(np.zeros(5)),
     "partly transparent": saved(np.dstack([PIXELS, GREY])),
+    "floating-point colour": plain_tiff(bytes(12), 1, 1, 32, photometric=2, channels=3, sample_format=3),
     "several frames": saved(PIXELS, "TIFF", save_all=True, append_images=[Image.fromarray(GREY)]),
 }
 

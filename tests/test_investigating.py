@@ -9,7 +9,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from taggant.demo.buyer import forge
 from taggant.errors import TaggantError
-from taggant.inputs.images import png_of
+from taggant.inputs.images import decode_image, png_of
 from taggant.record.verification import verify_bundle
 
 from .pictures import saved, zipped
@@ -153,12 +153,13 @@ def test_a_case_says_which_reading_held(save, reading, seller, own, attacks, tmp
     assert f"Read {reading}." in verified(seller, case, own.copies[0], tmp_path).read("report.html").decode()
 
 
-def test_every_slip_can_be_put_right_on_the_record(seller, own, attacks, tmp_path):
+def test_every_slip_can_be_put_right_on_the_record(seller, own, attacks, keyed, tmp_path):
     (first, second, third, spare), culprit = take(attacks, 4), own.copies[0]
+    slip = int(keyed.run(decode_image(first.png, "first")[None]).argmin())
     case = seller.trace(
         own.model["id"],
         [first.png, second.original, third.png],
-        [first.attacked_label, second.true_label, third.true_label],
+        [slip, second.true_label, third.true_label],
         victim=culprit["buyer_name"],
     )
     path = f"/v1/traces/{case['id']}"

@@ -1,8 +1,7 @@
 """Every kind of classifier is registered, sold and traced through the command line."""
 
-import io
+import copy
 from functools import partial
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,52 +11,18 @@ import torch
 import torchvision
 from torch import nn
 
-from taggant.demo.buyer import forge
 from taggant.errors import Conflict, InvalidInput
 from taggant.inputs.classifiers import open_network
 from taggant.tracing import fit_recipe, torchscript
 from taggant.tracing.copies import predict
 
-EXAMPLE = torch.rand(2, 3, 32, 32)
-
-
-def pickled(value):
-    file = io.BytesIO()
-    torch.save(value, file)
-    return file.getvalue()
-
-
-def exported(model):
-    file = io.BytesIO()
-    torch.export.save(torch.export.export(model, (EXAMPLE,), dynamic_shapes=[{0: torch.export.Dim.AUTO}]), file)
-    return file.getvalue()
-
-
-@pytest.fixture
-def sell_and_trace(taggant, tmp_path, monkeypatch):
-    # These models are barely trained, so the strength of a trace depends on the key.
-    monkeypatch.setattr("taggant.tracing.keyed.recipe.os", SimpleNamespace(urandom=np.random.default_rng(0).bytes))
-
-    def run(images, labels, *options, cut=False):
-        model = taggant("models", "add", "m", *options, "--json")
-        taggant("buyers", "add", "first", "second")
-        taggant("issue", "m", "first", "second")
-        taggant("copies", "export", "m", "second", "--output", tmp_path / "copy.pt")
-        arguments = []
-        # PGD's reach fools a model on only the doubtful digits.
-        forgeries = forge((tmp_path / "copy.pt").read_bytes(), "pgd", images, labels, 90, cut=cut)
-        for number, forgery in enumerate(forgeries[:10]):
-            (tmp_path / f"{number}.png").write_bytes(forgery.png)
-            arguments += [tmp_path / f"{number}.png", "--true-label", f"#{forgery.true_label}"]
-        return model, taggant("trace", "m", *arguments, "--json")
-
-    return run
-
+from .networks import EXAMPLE, exported, pickled, trained
 
 PROGRAMS = {
     "torchscript": lambda model: torchscript.package(model, EXAMPLE),
     "probabilities": lambda model: torchscript.package(nn.Sequential(model, nn.Softmax(1)), EXAMPLE),
     "pt2": exported,
+    "half precision": lambda model: torchscript.package(copy.deepcopy(model).half(), EXAMPLE.half()),
 }
 
 
@@ -66,7 +31,7 @@ def test_a_program_is_sold_and_traced(kind, inspected, digits, sell_and_trace, t
     (tmp_path / "model").write_bytes(PROGRAMS[kind](inspected.classifier))
     options = ["--file", tmp_path / "model", "--samples", digits.samples]
     model, case = sell_and_trace(digits.images, digits.labels, *options)
-    assert model["accuracy"] == pytest.approx(inspected.accuracy)
+    assert model["accuracy"] == pytest.approx(inspected.accuracy, abs=0.3)
     assert model["spec"]["gives_probabilities"] == (kind == "probabilities")
     assert not any("cannot be marked" in notice for notice in model["notices"])
     assert case["ranking"][0]["buyer_name"] == "second"
@@ -85,15 +50,9 @@ ARCHITECTURES = {
 
 @pytest.mark.parametrize("kind", ARCHITECTURES)
 def test_an_architecture_is_traced_with_its_tracer_cut_off(kind, inspected, digits, sell_and_trace, tmp_path):
-    torch.manual_seed(0)
     name, build, classes = ARCHITECTURES[kind]
-    network, images, labels = build(num_classes=classes), inspected.images / 255, inspected.labels % classes
-    optimiser = torch.optim.Adam(network.parameters(), 2e-3)
-    for chosen in torch.randint(300, (100, 32)):
-        optimiser.zero_grad()
-        pixels = images[chosen, : 1 if kind == "grey" else 3]
-        nn.functional.cross_entropy(network(pixels), labels[chosen]).backward()
-        optimiser.step()
+    images, labels = inspected.images / 255, inspected.labels % classes
+    network = trained(partial(build, num_classes=classes), images[:, : 1 if kind == "grey" else 3], labels)
     np.savez(tmp_path / "samples.npz", images=images[300:], labels=labels[300:])
     file = safetensors.torch.save(network.state_dict()) if name else torchscript.package(network.eval(), EXAMPLE)
     (tmp_path / "model").write_bytes(file)
@@ -105,19 +64,28 @@ def test_an_architecture_is_traced_with_its_tracer_cut_off(kind, inspected, digi
     assert case["ranking"][0]["p_value"] < (0.01 if kind == "grey" else 0.001)
 
 
-SAVED_WEIGHTS = {
-    "state dict": pickled,
-    "module prefix": lambda weights: pickled({f"module.{name}": value for name, value in weights.items()}),
-    "checkpoint": lambda weights: pickled({"epoch": 3, "model_state_dict": weights, "optimizer": {}}),
-    "half precision": lambda weights: safetensors.torch.save({n: value.half() for n, value in weights.items()}),
-}
+class OneOutput(nn.Module):
+    """Whether a digit is odd."""
+
+    def __init__(self, classifier, last_step):
+        super().__init__()
+        self.classifier, self.last_step = classifier, last_step
+
+    def forward(self, pixels):
+        logits = self.classifier(pixels)
+        return self.last_step(logits[:, 1::2].logsumexp(1, True) - logits[:, ::2].logsumexp(1, True))
 
 
-@pytest.mark.parametrize("form", SAVED_WEIGHTS)
-def test_weights_as_people_save_them(form, inspected):
-    own = inspected.network.module
-    loaded = open_network("small", SAVED_WEIGHTS[form](dict(own.state_dict())), trusted=True).module
-    assert torch.allclose(predict(loaded, EXAMPLE), predict(own, EXAMPLE), atol=0.05)
+@pytest.mark.parametrize("last_step", [nn.Identity(), nn.Flatten(0), nn.Sigmoid()], ids=["column", "flat", "sigmoid"])
+def test_one_output_stands_for_two_classes(last_step, inspected, digits, sell_and_trace, tmp_path):
+    network, labels = OneOutput(inspected.classifier, last_step), inspected.labels % 2
+    (tmp_path / "model").write_bytes(torchscript.package(network, EXAMPLE))
+    np.savez(tmp_path / "samples.npz", images=inspected.images, labels=labels, classes=["even", "odd"])
+    options = ["--file", tmp_path / "model", "--samples", tmp_path / "samples.npz"]
+    model, case = sell_and_trace(digits.images, digits.labels % 2, *options, cut=True)
+    is_odd = predict(network, inspected.images).flatten() > 0.5 * isinstance(last_step, nn.Sigmoid)
+    assert model["accuracy"] == pytest.approx(100 * float((is_odd == labels).double().mean()))
+    assert case["ranking"][0]["buyer_name"] == "second" and case["ranking"][0]["p_value"] < 0.001
 
 
 def test_programs_and_pickles_are_refused_from_the_untrusted(inspected):

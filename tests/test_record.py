@@ -56,7 +56,7 @@ def differences(seller, manifests, tmp_path):
 @pytest.fixture
 def resigned(embedded):
     """What a dishonest seller, who has the key, could make."""
-    key = journal.signing_key(embedded.site())
+    key = journal.signing_key(embedded.site()).private_bytes
     return lambda files: write_bundle({name: data for name, data in files.items() if name != CONTENTS}, key)
 
 

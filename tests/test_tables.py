@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from taggant.errors import InvalidInput
 from taggant.inputs.tables import as_csv
-from taggant.service.selling.buyers import names_in_csv
+from taggant.service.selling.buyers import buyers_in_csv
 
 NAMES = ["Müller GmbH", "Acme, Inc.", "007"]
 AS_SAVED = {
@@ -26,7 +26,7 @@ AS_SAVED = {
 
 @pytest.mark.parametrize("form", AS_SAVED)
 def test_a_list_as_people_save_it_gives_the_same_names(form):
-    assert names_in_csv(AS_SAVED[form].encode(), "buyers.csv") == NAMES
+    assert buyers_in_csv(AS_SAVED[form].encode(), "buyers.csv")[0] == NAMES
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_a_list_as_people_save_it_gives_the_same_names(form):
 )
 def test_a_doubtful_list_names_the_line_and_cause(data, cause):
     with pytest.raises(InvalidInput, match=cause):
-        names_in_csv(data, "buyers.csv")
+        buyers_in_csv(data, "buyers.csv")
 
 
 @given(st.text(st.characters(exclude_categories=["Cs"])) | st.sampled_from(["=1+1", "@SUM(A1)", "-2", "\t=1"]))

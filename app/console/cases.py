@@ -42,10 +42,12 @@ def list_cases(
     verdict: Verdict | Literal[""] = "",
     state: Literal["open", "closed", ""] = "",
 ) -> Response:
-    ready = [model for model in models.list_models(site, 0, MODELS_OFFERED).items if model.status == "ready"]
+    ready = [
+        model for model in models.list_models(site, 0, MODELS_OFFERED, state="all").items if model.status == "ready"
+    ]
     closed = state == "closed" if state else None
     found = cases.list_cases(site, offset, ROWS, search, model or None, verdict or None, closed)
-    return page(request, "cases", cases=found, models=ready, asked=request.query_params)
+    return page(request, "cases", cases=found, models=ready)
 
 
 @seller.get("/new-case")
@@ -126,7 +128,7 @@ def show_case(
         ranking={"items": rows, "total": case.candidates, "offset": offset, "limit": RANKING_ROWS},
         exhibits=exhibits,
         against=against,
-        names={buyer_id: buyers.get_buyer(site, buyer_id).name for buyer_id in mentioned},
+        names=buyers.names_of(site, mentioned),
         chart=chart_of(case),
         model=models.get_model(site, case.model_id),
     )

@@ -68,6 +68,7 @@ def page(request: Request, template: str, status: int = 200, **values: Any) -> R
         "actor": getattr(request.state, "actor", None),
         "console": _way_to_console(request),
         "section": request.scope["path"].removeprefix(PREFIX).strip("/").partition("/")[0],
+        "asked": request.query_params,
         "url": URL(f"?{request.query_params}"),
     }
     return HTMLResponse(_templates.get_template(f"{template}.html").render(values), status)

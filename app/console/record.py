@@ -20,7 +20,13 @@ def list_journal(
     request: Request, site: TheSite, offset: Offset = 0, who: str = "", action: str = "", subject: str = ""
 ) -> Response:
     entries = journal.list_entries(site, offset, ROWS, who, action, subject)
-    return page(request, "journal", entries=entries, parse=json.loads, asked=request.query_params)
+    return page(request, "journal", entries=entries, parse=json.loads)
+
+
+@admin.post("/signing-key")
+def replace_signing_key(request: Request, site: TheSite, actor: Caller) -> Response:
+    journal.replace_signing_key(site, actor)
+    return go_to(request, "/journal")
 
 
 @admin.get("/tokens")

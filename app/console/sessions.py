@@ -2,12 +2,13 @@ from typing import Annotated
 
 from fastapi import Form, Request, Response
 
+from taggant.errors import Forbidden
 from taggant.service.core import access
 
-from ..guard import ANY_ROLE, Caller, TheSite
+from ..guard import PEOPLE, Caller, TheSite
 from .pages import COOKIE, console_router, go_to, page
 
-public, anyone = console_router(None), console_router(ANY_ROLE)
+public, anyone = console_router(None), console_router(PEOPLE)
 ROUTERS = (public, anyone)
 
 
@@ -18,7 +19,8 @@ def sign_in_page(request: Request) -> Response:
 
 @public.post("/sign-in")
 def sign_in(request: Request, site: TheSite, token: Annotated[str, Form()]) -> Response:
-    request.app.state.sign_in_limiter.admit(request, token.strip())
+    if request.app.state.sign_in_limiter.admit(request, token.strip()).role not in PEOPLE:
+        raise Forbidden("a shop's token is for its program, and cannot sign in here")
     response, is_https = go_to(request, "/"), request.headers.get("origin", "").startswith("https:")
     response.set_cookie(
         COOKIE,

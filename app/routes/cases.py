@@ -1,6 +1,6 @@
 from typing import Annotated, Any
 
-from fastapi import Body, Response
+from fastapi import Body, Query, Response
 from fastapi.responses import HTMLResponse
 
 from taggant import limits
@@ -23,6 +23,7 @@ from ..forms import (
     with_tensors,
 )
 from ..guard import ADMIN, SELLER, Caller, TheSite
+from ..waiting import Wait, once_ended
 from .routing import api_router, file_of_type
 
 admin, seller = api_router("cases", ADMIN), api_router("cases", SELLER)
@@ -37,14 +38,14 @@ def _traced(
     form: EvidenceForm | CorrectionForm,
     response: Response,
     page: dict[str, Any],
-    **target: str,
+    **target: Any,
 ) -> CaseView:
     case = cases.get_case(site, actor, *form.submit(site, actor, **target), **page)
     response.status_code = 202 if case.status in ("queued", "building") else 201
     return case
 
 
-@uploading.post("/models/{model_id}/traces", status_code=201, responses=LATER)
+@uploading.post("/models/{model_id:path}/traces", status_code=201, responses=LATER)
 async def open_case(
     site: TheSite,
     actor: Caller,
@@ -67,9 +68,11 @@ async def add_evidence(
     response: Response,
     limit: Limit = PAGE,
     order: Order = "score",
+    model_id: Annotated[str | None, Query(description="Refuse unless the case is about this model.")] = None,
 ) -> CaseView:
     """Trace the case again with more images, or a victim. Earlier results are kept."""
-    return await with_tensors(_traced, site, actor, form, response, {"limit": limit, "order": order}, case_id=case_id)
+    page = {"limit": limit, "order": order}
+    return await with_tensors(_traced, site, actor, form, response, page, case_id=case_id, model_reference=model_id)
 
 
 @uploading.post("/traces/{case_id}/corrections", status_code=201, responses=LATER)
@@ -100,7 +103,7 @@ def list_cases(
 
 
 @seller.get("/traces/{case_id}")
-def get_case(
+async def get_case(
     site: TheSite,
     actor: Caller,
     case_id: str,
@@ -108,8 +111,9 @@ def get_case(
     offset: Offset = 0,
     limit: Limit = PAGE,
     order: Order = "score",
+    wait: Wait = 0,
 ) -> CaseView:
-    return cases.get_case(site, actor, case_id, attempt, offset, limit, order)
+    return await once_ended(lambda: cases.get_case(site, actor, case_id, attempt, offset, limit, order), wait)
 
 
 @seller.patch("/traces/{case_id}")

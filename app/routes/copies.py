@@ -2,33 +2,48 @@ from typing import Annotated
 
 from fastapi import Body, Request, Response
 
+from taggant.options import TORCHSCRIPT, CopyFormat
 from taggant.service.core.lookup import PAGE
-from taggant.service.core.views import Page
+from taggant.service.core.views import Page, Status
 from taggant.service.selling import copies
 from taggant.service.selling.views import CopyView
 
 from ..downloading import copy_file
 from ..forms import Limit, Offset
-from ..guard import ADMIN, ANY_ROLE, BUYER, Caller, TheSite
+from ..guard import ADMIN, BUYER, ORDERING, PEOPLE, Caller, TheSite
+from ..waiting import Wait, once_ended
 from .routing import api_router, file_of_type
 
-admin, anyone, buyer = (api_router("copies", roles) for roles in (ADMIN, ANY_ROLE, BUYER))
-ROUTERS = (admin, anyone, buyer)
+ROUTERS = admin, ordering, people, anyone, buyer = [
+    api_router("copies", roles) for roles in (ADMIN, ORDERING, PEOPLE, (*PEOPLE, "shop"), BUYER)
+]
 Reference = Annotated[str, Body()]
 
 
-@admin.post("/copies", status_code=202)
+@ordering.post("/copies", status_code=202)
 def order_copy(site: TheSite, actor: Caller, model_id: Reference, buyer_id: Reference) -> CopyView:
     """Ordering again gives the same copy, or tries again if it failed."""
     return copies.order_copies(site, actor, model_id, [buyer_id])[0]
 
 
-@admin.post("/bulk/copies", status_code=202)
+@ordering.post("/bulk/copies", status_code=202)
 def order_copies(site: TheSite, actor: Caller, model_id: Reference, buyer_ids: list[str]) -> list[CopyView]:
     return copies.order_copies(site, actor, model_id, buyer_ids)
 
 
-@anyone.get("/copies")
+@admin.post("/models/{model_id:path}/issue-to-holders", status_code=202)
+def order_for_holders(site: TheSite, actor: Caller, model_id: str) -> list[CopyView]:
+    """Order this version for every active buyer who holds the last one and lacks this one."""
+    return copies.order_for_holders(site, actor, model_id)
+
+
+@admin.post("/copies/{copy_id}/reissue", status_code=202)
+def reissue(site: TheSite, actor: Caller, copy_id: str) -> CopyView:
+    """Replace a stolen copy with one of another secret. Both stay in traces."""
+    return copies.reissue(site, actor, copy_id)
+
+
+@people.get("/copies")
 def list_copies(
     site: TheSite,
     actor: Caller,
@@ -36,17 +51,24 @@ def list_copies(
     limit: Limit = PAGE,
     model_id: str | None = None,
     buyer_id: str | None = None,
+    status: Status | None = None,
 ) -> Page[CopyView]:
     """A buyer sees only its own."""
-    return copies.list_copies(site, actor, offset, limit, model_id, buyer_id)
+    return copies.list_copies(site, actor, offset, limit, model_id, buyer_id, status)
 
 
 @anyone.get("/copies/{copy_id}")
-def get_copy(site: TheSite, actor: Caller, copy_id: str) -> CopyView:
-    return copies.get_copy(site, actor, copy_id)
+async def get_copy(site: TheSite, actor: Caller, copy_id: str, wait: Wait = 0) -> CopyView:
+    return await once_ended(lambda: copies.get_copy(site, actor, copy_id), wait)
 
 
-@anyone.get("/copies/{copy_id}/manifest")
+@people.get("/copies/{copy_id}/companions/{name}")
+def get_companion(site: TheSite, actor: Caller, copy_id: str, name: str) -> Response:
+    """A file that the model's library needs beside the weights."""
+    return Response(copies.companion_of(site, actor, copy_id, name), media_type="application/json")
+
+
+@people.get("/copies/{copy_id}/manifest")
 def get_manifest(site: TheSite, actor: Caller, copy_id: str) -> Response:
     return Response(copies.manifest_of(site, actor, copy_id), media_type="application/json")
 
@@ -56,5 +78,7 @@ _FILE = file_of_type("application/octet-stream", 200, 206) | {304: {"description
 
 @buyer.head("/copies/{copy_id}/download", response_class=Response, responses=_FILE, operation_id="describe_download")
 @buyer.get("/copies/{copy_id}/download", response_class=Response, responses=_FILE)
-def download(request: Request, site: TheSite, actor: Caller, copy_id: str) -> Response:
-    return copy_file(request, site, actor, copy_id)
+def download(
+    request: Request, site: TheSite, actor: Caller, copy_id: str, format: CopyFormat = TORCHSCRIPT
+) -> Response:
+    return copy_file(request, site, actor, copy_id, format)

@@ -6,12 +6,12 @@ from taggant.service.core.lookup import PAGE
 from taggant.service.core.views import JournalRow, Page
 
 from ..forms import Limit, Offset
-from ..guard import ANY_ROLE, SELLER, TheSite, guard
+from ..guard import ADMIN, PEOPLE, SELLER, Caller, TheSite, guard
 from .routing import api_router
 
 public = APIRouter(tags=["operations"], route_class=guard(None))
-seller, anyone = api_router("operations", SELLER), api_router("operations", ANY_ROLE)
-ROUTERS = (public, seller, anyone)
+admin, seller, anyone = (api_router("operations", roles) for roles in (ADMIN, SELLER, PEOPLE))
+ROUTERS = (public, admin, seller, anyone)
 
 
 @public.get("/console", include_in_schema=False)
@@ -42,3 +42,9 @@ def list_journal(
 @anyone.get("/public-key", response_class=PlainTextResponse)
 def public_key(site: TheSite) -> str:
     return journal.public_key(site)
+
+
+@admin.post("/signing-key/replace", response_class=PlainTextResponse)
+def replace_signing_key(site: TheSite, actor: Caller) -> str:
+    """Gives the public keys, the new one first. Older documents still verify."""
+    return journal.replace_signing_key(site, actor)

@@ -18,7 +18,7 @@ def upgrade() -> None:
     op.add_column("attempts", sa.Column("scoring", sa.Integer()))
     op.execute("UPDATE attempts SET scoring = 1 WHERE status = 'ready'")
     op.add_column("attempts", sa.Column("unconfirmed", sa.JSON(), nullable=False, server_default="[]"))
-    op.add_column("copies", sa.Column("sent_spans", sa.JSON(), nullable=False, server_default="[]"))
+    op.add_column("copies", sa.Column("sent_spans", sa.JSON(), nullable=False, server_default="{}"))
     op.add_column("copies", sa.Column("downloads_unknown", sa.Boolean(), nullable=False, server_default=sa.false()))
 
 

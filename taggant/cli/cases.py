@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -6,11 +7,14 @@ from typer import Option, Typer
 from taggant.errors import TaggantError
 from taggant.files import write_new
 
-from .common import Limit, Offset, open_site, operator, show
+from .common import SERVER, Limit, Offset, show
 from .output import AsJson, print_json, print_table, say
 
 if TYPE_CHECKING:
     from taggant.service.investigating.views import CaseView
+
+    from .local_desk import LocalDesk
+    from .remote_desk import RemoteDesk
 
 app = Typer(name="cases", help="Read, correct and export cases.")
 AttemptNumber = Annotated[int | None, Option(min=1, help="Which attempt at the case.", show_default="the latest")]
@@ -18,6 +22,17 @@ Rows = Annotated[int | None, Option("--limit", min=1, help="Rows of the ranking.
 Order = Annotated[Literal["score", "dol"], Option(help="dol is the paper's plain order.")]
 Accused = Annotated[str | None, Option(help="Which named buyer it is about.", show_default="the first")]
 Output = Annotated[Path, Option(help="The file to write.")]
+
+
+def open_desk() -> "LocalDesk | RemoteDesk":
+    """Each is imported only if it is used, so that a client of a server needs neither a database nor torch."""
+    if address := os.environ.get(SERVER):
+        from .remote_desk import RemoteDesk
+
+        return RemoteDesk(address.strip())
+    from .local_desk import LocalDesk
+
+    return LocalDesk()
 
 
 @app.command("list")
@@ -31,9 +46,7 @@ def list_cases(
     as_json: AsJson = False,
 ) -> None:
     """List cases, newest first."""
-    from taggant.service.investigating import cases
-
-    found = cases.list_cases(open_site(), offset, limit, search, model, verdict, closed)
+    found = open_desk().cases(offset, limit, search, model, verdict, closed)
     show(found, as_json, ("id", "title", "model_name", "status", "verdict", "closed"))
 
 
@@ -42,14 +55,7 @@ def show_case(
     case_id: str, attempt: AttemptNumber = None, order: Order = "score", rows: Rows = None, as_json: AsJson = False
 ) -> None:
     """Show a case's verdict and ranking. A trace that was interrupted is finished first."""
-    from taggant.service.investigating import cases
-    from taggant.service.running import waiting
-
-    site = open_site()
-    with site.reading() as session:
-        job_id = cases.attempt_of(session, case_id, attempt).id
-    waiting.take_over_if_abandoned(site, job_id)
-    case = cases.get_case(site, operator(), case_id, attempt, 0, rows or (100 if as_json else 10), order)
+    case = open_desk().case(case_id, attempt, rows or (100 if as_json else 10), order)
     if case.status == "failed":
         raise TaggantError(f"the trace of case {case.id} failed: {case.error}")
     if as_json:
@@ -68,9 +74,7 @@ def exhibits(
     as_json: AsJson = False,
 ) -> None:
     """List a case's images."""
-    from taggant.service.investigating import cases
-
-    found = cases.list_exhibits(open_site(), case_id, attempt, buyer, offset, limit)
+    found = open_desk().exhibits(case_id, attempt, buyer, offset, limit)
     show(found, as_json, ("number", "file_name", "true_label", "reading", "fault"))
 
 
@@ -82,20 +86,15 @@ def update(
     closed: Annotated[bool | None, Option("--close/--reopen", help="A closed case takes no evidence.")] = None,
 ) -> None:
     """Retitle, annotate, close or reopen a case."""
-    from taggant.service.investigating import cases
-
-    site = open_site()
     if note is not None:
-        cases.add_note(site, operator(), case_id, note)
-    cases.update_case(site, operator(), case_id, title, closed)
+        open_desk().add_note(case_id, note)
+    open_desk().update(case_id, title, closed)
 
 
 @app.command()
 def report(case_id: str, output: Output, attempt: AttemptNumber = None, buyer: Accused = None) -> None:
     """Write a printable HTML report."""
-    from taggant.service.investigating import exports
-
-    write_new(output, exports.case_report(open_site(), operator(), case_id, attempt, buyer).encode())
+    write_new(output, open_desk().report(case_id, attempt, buyer))
 
 
 @app.command()
@@ -107,9 +106,7 @@ def bundle(
     arbiter: Annotated[bool, Option(help="Add the unmarked classifier and the buyer's secret.")] = False,
 ) -> None:
     """Write a signed bundle, which `taggant verify` checks."""
-    from taggant.service.investigating import exports
-
-    write_new(output, exports.case_bundle(open_site(), operator(), case_id, attempt, buyer, arbiter))
+    write_new(output, open_desk().bundle(case_id, attempt, buyer, arbiter))
 
 
 def _print_case(case: "CaseView") -> None:

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from taggant.errors import InvalidInput
+
 from .output import print_json, print_table
 
 if TYPE_CHECKING:
@@ -18,9 +20,15 @@ ModelName = Annotated[str, Argument(metavar="MODEL", help="A name or an id.")]
 BuyerName = Annotated[str, Argument(metavar="BUYER", help="A name or an id.")]
 Offset = Annotated[int, Option(min=0, max=10**9, help="Rows to skip.")]
 Limit = Annotated[int, Option(min=1, max=10**9, help="Rows to show.")]
+Undo = Annotated[bool, Option("--undo", help="Bring it back.")]
+SERVER = "TAGGANT_SERVER"
 
 
 def open_site() -> "Site":
+    if os.environ.get(SERVER):
+        raise InvalidInput(
+            f"only `trace` and `cases` work through a server; unset {SERVER} to use this machine's records"
+        )
     from taggant.service.core.site import Site
 
     return Site()

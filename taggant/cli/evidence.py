@@ -14,27 +14,26 @@ from taggant import limits
 from taggant.errors import InvalidInput
 from taggant.progress import Progress, Stages
 
-from .cases import Order, Rows, app, show_case
-from .common import ModelName, open_site, operator
+from .cases import Order, Rows, app, open_desk, show_case
+from .common import ModelName
 from .output import AsJson, showing_progress
 
 if TYPE_CHECKING:
-    from taggant.service.core.site import Site
-    from taggant.service.investigating.uploads import Upload
+    from taggant.service.investigating.statements import Upload
 
 Texts = list[str] | None
 BOX = "Left, top, right and bottom of the part that the model saw"
 
 
 @contextmanager
-def _opening(site: "Site") -> Iterator[Callable[[Path], "Upload"]]:
+def _opening(scratch: Path | None) -> Iterator[Callable[[Path], "Upload"]]:
     """A folder is packed as a zip. Only zips stay open, since a shell may give thousands of images."""
     from taggant.inputs.archives import pack_folder
-    from taggant.service.investigating.uploads import Upload
+    from taggant.service.investigating.statements import Upload
 
     def upload(path: Path) -> Upload:
         if path.is_dir():
-            packed = opened.enter_context(tempfile.TemporaryFile(dir=site.settings.scratch))  # noqa: SIM115
+            packed = opened.enter_context(tempfile.TemporaryFile(dir=scratch))  # noqa: SIM115
             pack_folder(path, packed)
             return Upload(path.resolve().name, packed)
         with path.open("rb") as file:
@@ -67,15 +66,13 @@ def trace(
     as_json: AsJson = False,
 ) -> None:
     """Find the copy that suspect images were made on."""
-    from taggant.service.investigating.evidence import submit
-    from taggant.service.investigating.uploads import pair_with_images
+    from taggant.service.investigating.statements import pair_with_images
 
     said = {"true_label": true_label, "attacked_label": attacked_label, "found_at": found_at, "box": box}
-    with _opening(site := open_site()) as upload, showing_progress() as stages:
+    with _opening((desk := open_desk()).scratch) as upload, showing_progress() as stages:
         columns: dict[str, Any] = {name: values or [] for name, values in said.items()}
         statements = pair_with_images(list(map(upload, images)), original=list(map(upload, original or [])), **columns)
-        target = {"model_reference": model, "case_id": case, "title": title}
-        case_id, attempt = submit(site, operator(), statements, victim or [], waiting=_once_begun(stages), **target)
+        case_id, attempt = desk.submit(model, case, title, statements, victim or [], _once_begun(stages))
     show_case(case_id, attempt, order, rows, as_json)
 
 
@@ -96,13 +93,12 @@ def correct(
     as_json: AsJson = False,
 ) -> None:
     """Put right or withdraw what was said, and trace the case again. Earlier results are kept."""
-    from taggant.service.investigating import evidence
-    from taggant.service.investigating.uploads import Detail, Statement
+    from taggant.service.investigating.statements import Correction, Detail, Statement
 
     cleared: Any = [name.replace("-", "_") for name in clear or ()]
     if unknown := set(cleared) - set(get_args(Detail)):
         raise InvalidInput(f"{min(unknown)!r} is not something that can be cleared")
-    with _opening(site := open_site()) as upload, showing_progress() as stages:
+    with _opening((desk := open_desk()).scratch) as upload, showing_progress() as stages:
         statement = Statement(
             upload(image) if image else None,
             true_label,
@@ -111,8 +107,6 @@ def correct(
             found_at,
             box,
         )
-        correction = evidence.Correction(
-            exhibit or (), statement, cleared, withdraw, victim or (), withdraw_victim or ()
-        )
-        case_id, attempt = evidence.correct(site, operator(), case_id, correction, _once_begun(stages))
+        correction = Correction(exhibit or (), statement, cleared, withdraw, victim or (), withdraw_victim or ())
+        case_id, attempt = desk.correct(case_id, correction, _once_begun(stages))
     show_case(case_id, attempt, as_json=as_json)

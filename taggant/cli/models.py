@@ -1,15 +1,18 @@
-from typing import Annotated
+from typing import Annotated, Any, Literal, get_args
 
 from typer import Option, Typer
 
 from taggant.errors import InvalidInput
 
 from . import model_options as model
-from .common import Limit, ModelName, Offset, open_site, operator, show
+from .common import Limit, ModelName, Offset, Undo, open_site, operator, show
 from .output import AsJson, note, showing_progress
 
-app = Typer(name="models", help="Register and list classifiers.")
-COLUMNS = ("id", "name", "status", "recipe", "accuracy", "expected_cost")
+app = Typer(name="models", help="Register, list, rename, retire and delete classifiers.")
+COLUMNS = ("id", "name", "version", "status", "recipe", "accuracy", "expected_cost")
+State = Annotated[
+    Literal["queued", "building", "ready", "failed", "retired", "all"] | None, Option(show_default="all but retired")
+]
 
 
 @app.command()
@@ -20,6 +23,8 @@ def add(
     architecture: model.Architecture = None,
     weights: model.Weights = None,
     size: model.Size = None,
+    resize: model.Resize = None,
+    interpolation: model.InterpolationName = None,
     mean: model.Mean = None,
     std: model.Std = None,
     classes: model.Classes = None,
@@ -29,14 +34,20 @@ def add(
     level: Annotated[
         float | None, Option(help="The chance of a false accusation a case.", show_default="0.001")
     ] = None,
+    formats: Annotated[list[str] | None, Option("--format", help="safetensors: offered beside TorchScript.")] = None,
+    replaces: Annotated[str | None, Option(metavar="MODEL", help="The model that this is the next version of.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Check a classifier against labelled samples, and make it ready to sell."""
-    from taggant.options import Marking, Policy, validated
+    from taggant.options import TORCHSCRIPT, CopyFormat, ExtraFormat, Marking, Policy, validated
 
     marking = validated(Marking, {"recipe": recipe, "alpha": alpha, "accuracy_budget": accuracy_budget})
-    policy, given = validated(Policy, {"level": level}), model.preprocessing(size, mean, std, classes)
-    data, site = model.model_bytes(file, weights), open_site()
+    extras: Any = [name for name in formats or () if name != TORCHSCRIPT]
+    if unknown := set(extras) - set(get_args(ExtraFormat)):
+        raise InvalidInput(f"{min(unknown)!r} is not a format of copies; they are {' and '.join(get_args(CopyFormat))}")
+    policy = validated(Policy, {"level": level})
+    given = model.preprocessing(classes, size=size, mean=mean, std=std, resize=resize, interpolation=interpolation)
+    data, site = model.model_file(file, weights), open_site()
     from taggant.service.running import waiting
     from taggant.service.selling import models, registration
 
@@ -52,6 +63,8 @@ def add(
             preprocessing=given,
             marking=marking,
             policy=policy,
+            formats=extras,
+            replaces=replaces,
             may_run_programs=True,
         )
         with waiting.cancelled_if_interrupted(site, added.id):
@@ -66,11 +79,13 @@ def add(
 
 
 @app.command("list")
-def list_models(offset: Offset = 0, limit: Limit = 100, as_json: AsJson = False) -> None:
+def list_models(
+    search: str = "", state: State = None, offset: Offset = 0, limit: Limit = 100, as_json: AsJson = False
+) -> None:
     """List the registered models."""
     from taggant.service.selling import models
 
-    show(models.list_models(open_site(), offset, limit), as_json, COLUMNS)
+    show(models.list_models(open_site(), offset, limit, search, state), as_json, COLUMNS)
 
 
 @app.command("show")
@@ -79,3 +94,27 @@ def show_model(name: ModelName, as_json: AsJson = False) -> None:
     from taggant.service.selling import models
 
     show(models.get_model(open_site(), name), as_json, (*COLUMNS, "alpha", "level", "error"))
+
+
+@app.command()
+def rename(name: ModelName, new_name: str, as_json: AsJson = False) -> None:
+    """Rename a model. Its manifests still verify."""
+    from taggant.service.selling import models
+
+    show(models.update_model(open_site(), operator(), name, new_name), as_json, COLUMNS)
+
+
+@app.command()
+def retire(name: ModelName, undo: Undo = False, as_json: AsJson = False) -> None:
+    """Hide a model and stop its sales. Its copies are still traced."""
+    from taggant.service.selling import models
+
+    show(models.update_model(open_site(), operator(), name, retired=not undo), as_json, (*COLUMNS, "retired"))
+
+
+@app.command()
+def delete(name: ModelName) -> None:
+    """Delete a model that has never had a copy."""
+    from taggant.service.selling import models
+
+    models.delete_model(open_site(), operator(), name)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from .common import Limit, Offset, open_site, show
+from .common import Limit, Offset, open_site, operator, show
 from .output import AsJson, print_json, say
 
 journal = Typer(name="journal", help="Read and check the journal.")
@@ -26,10 +26,17 @@ def verify(
 
 
 def public_key() -> None:
-    """Print the key that checks this seller's manifests and bundles."""
+    """Print the keys that check this seller's manifests and bundles, the present one first."""
     from taggant.service.core.journal import public_key
 
     print(public_key(open_site()), end="")
+
+
+def replace_signing_key() -> None:
+    """Sign with a new key from now on, and print the public keys. Older documents still verify."""
+    from taggant.service.core.journal import replace_signing_key
+
+    print(replace_signing_key(open_site(), operator()), end="")
 
 
 @journal.command("list")

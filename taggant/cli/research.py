@@ -58,6 +58,8 @@ def evaluate(
     architecture: model.Architecture = None,
     weights: model.Weights = None,
     size: model.Size = None,
+    resize: model.Resize = None,
+    interpolation: model.InterpolationName = None,
     mean: model.Mean = None,
     std: model.Std = None,
     classes: model.Classes = None,
@@ -103,7 +105,7 @@ def evaluate(
         cases=cases,
         innocent_cases=innocent_cases,
     )
-    given = model.preprocessing(size, mean, std, classes)
+    given = model.preprocessing(classes, size=size, mean=mean, std=std, resize=resize, interpolation=interpolation)
     from taggant.evaluation import report
     from taggant.evaluation.stages import run_evaluation
     from taggant.evaluation.workspace import prepare_workspace
@@ -111,7 +113,7 @@ def evaluate(
 
     with showing_progress() as stages:
         progress = stages("Fitting the recipe")
-        network = open_network(architecture, model.model_bytes(file, weights), trusted=True)
+        network = open_network(architecture, model.model_file(file, weights), trusted=True)
         seller = inspect(network, samples, given, EVALUATED_SAMPLES)
         unseen = inspect(network, held_out, given, EVALUATED_SAMPLES) if held_out else None
         prepare_workspace(output, seller, unseen, marking, seed)

@@ -17,6 +17,7 @@ for command in (
     evidence.trace,
     record.verify,
     record.public_key,
+    record.replace_signing_key,
     research.train,
     research.evaluate,
     operations.migrate,

@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits
 from torch import Tensor
 
 from taggant.evaluation.training import train
-from taggant.inputs.images import resized
+from taggant.inputs.framing import resized
 from taggant.options import QUICK_TRAINING, Training, validated
 from taggant.progress import Progress, no_progress
 

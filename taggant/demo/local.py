@@ -65,11 +65,11 @@ class Client:
         """A model, copy or case, once its job has succeeded."""
 
         def ended() -> Any:
-            record = self.call("GET", path)
+            record = self.call("GET", path, params={"wait": 0.5})
             progress(record.get("progress", 0))
             return record if record["status"] in ("ready", "failed") else None
 
-        record: dict[str, Any] = wait_for(ended, PATIENCE_SECONDS)
+        record: dict[str, Any] = wait_for(ended, PATIENCE_SECONDS, pause=0)
         if record["error"]:
             raise TaggantError(record["error"])
         return record

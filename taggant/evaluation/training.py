@@ -79,7 +79,7 @@ def train(data: str, options: Training, downloads: Path, progress: Progress) -> 
 
     network.eval()
     description = {"size": [side, side], "mean": mean.tolist(), "std": std.tolist(), "class_names": names}
-    file = described_weights(network, description | {"architecture": architecture})
+    file = described_weights(network.state_dict(), description | {"architecture": architecture})
     return Trained(file, accuracy(predict(classify, images[:held_out], device), labels[:held_out]), held_out)
 
 

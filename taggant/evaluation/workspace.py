@@ -14,7 +14,8 @@ from torch import Tensor
 
 from taggant.errors import InvalidInput
 from taggant.files import write_whole
-from taggant.inputs.classifiers import Inspected, restore_recipe
+from taggant.inputs.classifiers import Inspected
+from taggant.inputs.wrapping import restore_recipe
 from taggant.options import ClassifierSpec, Marking
 from taggant.tracing import (
     Keyring,

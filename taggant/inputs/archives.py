@@ -1,5 +1,6 @@
 """The files in a folder or a zip, and the CSV that labels them."""
 
+import unicodedata
 import zipfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
@@ -8,14 +9,28 @@ from typing import IO, TypeVar
 from taggant import limits
 from taggant.errors import InvalidInput, TooLarge, blaming_input
 
-from .tables import read_table
+from .tables import Table, read_table
 
 CSV_COLUMNS = {
     "file": ("file", "filename", "file name", "path", "image"),
-    "label": ("label", "true label", "class", "class id", "classid", "index", "imagenet index", "target"),
+    "label": (
+        *("label", "true label", "class", "class id", "classid", "class name", "category"),
+        *("imagenet index", "target", "index"),
+    ),
+    "split": ("split", "subset", "set"),
 }
 LABELS_FILE = "labels.csv"
 Entry = TypeVar("Entry")
+
+
+def open_archive(file: Path | IO[bytes], what: str) -> zipfile.ZipFile:
+    """Many tools write UTF-8 names without saying so. The rest use a code page that the file does not name."""
+    with blaming_input(what):
+        try:
+            return zipfile.ZipFile(file, metadata_encoding="utf-8")
+        except UnicodeDecodeError as error:
+            name = error.object.decode(errors="replace")
+            raise InvalidInput(f"the zip's name {name} is not UTF-8; zip it again with UTF-8 names") from None
 
 
 def files_in_folder(folder: Path) -> dict[PurePosixPath, Path]:
@@ -60,24 +75,41 @@ def pack_folder(folder: Path, into: IO[bytes]) -> None:
 def _visible(files: Mapping[PurePosixPath, Entry]) -> dict[PurePosixPath, Entry]:
     if len(files) > limits.FILES_IN_A_FOLDER:
         raise TooLarge(f"there are more than {limits.FILES_IN_A_FOLDER:,} files")
-    return {name: each for name, each in files.items() if not any(p.startswith((".", "__MACOSX")) for p in name.parts)}
+    return {
+        # macOS writes an accent apart from its letter.
+        PurePosixPath(unicodedata.normalize("NFC", str(name))): each
+        for name, each in files.items()
+        if not any(part.startswith((".", "__MACOSX")) for part in name.parts)
+    }
 
 
 def labels_in(
     table: PurePosixPath, data: bytes, images: Iterable[PurePosixPath], may_be_empty: bool = False
-) -> dict[PurePosixPath, str]:
-    """Of the images that the table lists."""
+) -> tuple[dict[PurePosixPath, str], set[str]]:
+    """The labels of the images that the table lists, and the splits of a data set that it puts them in."""
     spellings: dict[str, list[PurePosixPath]] = {}
     for name in images:
         inside = name.relative_to(table.parent) if name.is_relative_to(table.parent) else name
         for spelling in {str(inside), name.name, name.stem}:
             spellings.setdefault(spelling.casefold(), []).append(name)
+    sheet = read_table(data, str(table), CSV_COLUMNS, ["label"] * may_be_empty, ["split"])
+    _refuse_row_numbers(table, sheet)
     labelled: dict[PurePosixPath, str] = {}
-    for line, (file, label) in read_table(data, str(table), CSV_COLUMNS, ["label"] * may_be_empty):
+    for line, (file, label, _) in sheet.rows:
         matches = spellings.get(str(PurePosixPath(file.replace("\\", "/"))).casefold(), [])
         if len(matches) != 1:
             problem = "matches several images" if matches else "is not among the images"
             raise InvalidInput(f"{table}, line {line}: {file} {problem}")
         if labelled.setdefault(matches[0], label) != label:
             raise InvalidInput(f"{table}, line {line}: {file} already has the label {labelled[matches[0]]}")
-    return labelled
+    return labelled, {split for _, (*_, split) in sheet.rows}
+
+
+def _refuse_row_numbers(table: PurePosixPath, sheet: Table) -> None:
+    """pandas calls its row numbers `index`. Classes repeat, and those do not."""
+    labels = {label for _, (_, label, _) in sheet.rows}
+    if sheet.headings["label"] == "index" and len(labels) == len(sheet.rows) > 1:
+        raise InvalidInput(
+            f"{table}: of the columns {', '.join(sheet.header)}, 'index' may hold row numbers; "
+            "call the column of classes 'label'"
+        )

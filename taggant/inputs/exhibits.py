@@ -9,6 +9,7 @@ from taggant.errors import InvalidInput, TooLarge
 from taggant.options import ClassifierSpec
 from taggant.tracing import Exhibit, Reading
 
+from .images import loses_depth
 from .readings import readings_of
 
 # Exhibits past this are decoded again each time.
@@ -26,9 +27,9 @@ class ExhibitFile:
     found_at: int | None = None
     box: Sequence[int] | None = None
 
-    def decoded(self, spec: ClassifierSpec) -> tuple[Exhibit, list[str]]:
-        """Also gives the names of its readings."""
-        images = readings_of(spec, self.read(), self.name, self.box)
+    def decoded(self, spec: ClassifierSpec, data: bytes | None = None) -> tuple[Exhibit, list[str]]:
+        """Also gives the names of its readings. `data` is the file, if it has been read."""
+        images = readings_of(spec, data or self.read(), self.name, self.box)
         originals = (
             readings_of(spec, self.read_original(), f"the original of {self.name}") if self.read_original else {}
         )
@@ -49,13 +50,15 @@ class DecodedExhibits(Sequence[Exhibit]):
         # By the files' numbers.
         self.readings: dict[int, list[str]] = {}
         self.faults: dict[int, str] = {}
+        self.cut_to_8_bits: list[int] = []
         for file in files:
             try:
-                exhibit, self.readings[file.number] = file.decoded(spec)
+                exhibit, self.readings[file.number] = file.decoded(spec, data := file.read())
             except (InvalidInput, TooLarge) as fault:
                 self.faults[file.number] = str(fault)
                 continue
             self.files.append(file)
+            self.cut_to_8_bits += [file.number] * loses_depth(data)
             room -= exhibit.image.nbytes * len(exhibit.readings) * (1 if exhibit.original is None else 2)
             if room >= 0:
                 self._kept.append(exhibit)

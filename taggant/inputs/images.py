@@ -3,24 +3,21 @@
 import base64
 import io
 import warnings
-from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
-from torch.nn import functional
 
 from taggant import limits
 from taggant.errors import InvalidInput, TooLarge, blaming_input
-from taggant.options import Resizing
-from taggant.tracing.copies import as_pixels
 
-FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "PPM")
+FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "PPM", "AVIF", "GIF")
+TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # What arithmetic in single precision may leave outside [0, 1].
 ROUNDING_SLACK = 1e-4
-# For new models. A registered one keeps its own.
-RESIZING = Resizing(mode="bilinear", antialias=True)
 
 
 def decode_image(data: bytes, name: str) -> Tensor:
@@ -72,13 +69,21 @@ def pixels_from_array(array: np.ndarray, name: str) -> Tensor:
     return torch.from_numpy(array).expand(-1, 3, -1, -1)
 
 
-def resized(images: Tensor, size: Sequence[int], resizing: Resizing = RESIZING) -> Tensor:
-    """A batch as floats at (height, width), unchanged if it is that size already."""
-    if list(images.shape[2:]) == list(size):
-        return as_pixels(images).contiguous()
-    # A channel at a time, since a large image is four times as large as floats.
-    channels = (as_pixels(channel.contiguous()) for channel in images.split(1, 1))
-    return torch.cat([functional.interpolate(each, tuple(size), **dict(resizing)) for each in channels], 1).clamp(0, 1)
+def is_picture(data: bytes) -> bool:
+    with suppress(Image.UnidentifiedImageError), warnings.catch_warnings(action="ignore"):
+        return bool(Image.open(io.BytesIO(data), formats=FORMATS))
+    return False
+
+
+def loses_depth(data: bytes) -> bool:
+    """Whether a readable file has more than the 8 bits of colour that Pillow reads."""
+    if data.startswith(np.lib.format.MAGIC_PREFIX):
+        return False
+    with warnings.catch_warnings(action="ignore"):
+        image = Image.open(io.BytesIO(data), formats=FORMATS)
+    layout: Any = image.tile[0].args if image.tile else ""
+    is_deep = ";16" in str(layout) or (image.format == "PPM" and not isinstance(layout, str) and layout[-1] > 255)
+    return image.mode in ("RGB", "RGBA") and image.format != "BMP" and is_deep
 
 
 def _picture(data: bytes, name: str) -> tuple[np.ndarray, object]:
@@ -86,7 +91,11 @@ def _picture(data: bytes, name: str) -> tuple[np.ndarray, object]:
         try:
             image = Image.open(io.BytesIO(data), formats=FORMATS)
         except Image.UnidentifiedImageError:
-            raise InvalidInput(f"{name} is not a PNG, JPEG, WebP, BMP, TIFF or .npy image") from None
+            if data.startswith(TIFF_STARTS):
+                raise InvalidInput(
+                    f"{name} is a damaged TIFF, or one of floating-point colour; save its pixels as .npy or PNG"
+                ) from None
+            raise InvalidInput(f"{name} is not a PNG, JPEG, WebP, AVIF, GIF, BMP, TIFF, PPM or .npy image") from None
         except Image.DecompressionBombError:
             image = None
         if image is None or image.width * image.height > limits.IMAGE_PIXELS:
@@ -96,14 +105,22 @@ def _picture(data: bytes, name: str) -> tuple[np.ndarray, object]:
             raise InvalidInput(f"{name} holds several frames; give each as a file of its own")
         orientation = image.getexif().get(ExifTags.Base.Orientation)
         ImageOps.exif_transpose(image, in_place=True)
-        return _array_of(image, name), orientation
+        return _deep_grey(image, name) if image.mode[0] in "IF" else _array_of(image, name), orientation
+
+
+def _deep_grey(image: Image.Image, name: str) -> np.ndarray:
+    """Past 8 bits, Pillow gives the stored numbers and leaves their meaning to us."""
+    tags, values = getattr(image, "tag_v2", {}), np.array(image)
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+        values = values.astype(np.float32) / (2 ** tags.get(ExifTags.Base.BitsPerSample, (16,))[0] - 1)
+    if tags.get(ExifTags.Base.PhotometricInterpretation) != 0:
+        return values
+    if values.dtype.kind != "f":
+        raise InvalidInput(f"{name} has white at zero and does not say where black is; save it as PNG")
+    return 1 - values
 
 
 def _array_of(image: Image.Image, name: str) -> np.ndarray:
-    if image.mode.startswith("I;16"):
-        return np.asarray(image).astype(np.float32) / 65535
-    if image.mode in ("F", "I"):
-        return np.array(image)
     if image.has_transparency_data and image.convert("RGBA").getchannel("A").getextrema()[0] != 255:
         raise InvalidInput(f"{name} is partly transparent, so what a model saw of it is unknown; flatten it")
     return np.array(image if image.mode == "RGB" else image.convert("RGB"))

@@ -1,26 +1,31 @@
 """A network from an architecture's name and weights, or from a program file."""
 
 import io
+import re
 import warnings
 import zipfile
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from taggant.errors import InvalidInput, blaming_input
 from taggant.options import NetworkKind as Kind
 from taggant.tracing import torchscript
 
-from . import own_networks
+from . import hugging_face, own_networks
 from .exported import load_exported
+from .framing import shorter_side_for
+from .weights import QUANTISED, Weights, read_weights, weights_named
 
-Weights = dict[str, Tensor]
-CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model", "net", "weights")
-WRAPPER_PREFIXES = ("module.", "_orig_mod.", "model.")
+LIBRARIES = ("", "taggant", "torchvision", "timm")
+# These have heads for training only, and may normalise their input a second time.
+INCEPTIONS = ("googlenet", "inception_v3")
 
 
 @dataclass(frozen=True)
@@ -30,9 +35,11 @@ class Network:
     architecture: str | None
     # What `restore` makes it from again: safetensors, or the program as it arrived.
     stored: bytes
-    # Any of size, mean, std and class_names that came with it.
+    # Any of its preprocessing and class names that came with it.
     stated: dict[str, Any]
-    public: bool = False
+    notices: list[str] = field(default_factory=list)
+    # Text files that its library needs beside the weights, by name.
+    companions: dict[str, str] = field(default_factory=dict)
 
 
 def from_program(file: bytes) -> Network:
@@ -41,38 +48,49 @@ def from_program(file: bytes) -> Network:
     if kind is None:
         raise InvalidInput("the file is not TorchScript or .pt2; for weights alone, also name the architecture")
     with blaming_input("the model file cannot be loaded"):
+        if _is_quantised(file):
+            raise InvalidInput(QUANTISED)
         module = restore(kind, None, file)
     stated = {"size": _exported_size(file)} if kind == "pt2" else {}
     return Network(module, kind, None, file, stated)
 
 
+def from_folder(folder: Path, notices: Sequence[str] = ()) -> Network:
+    stored, stated, companions = hugging_face.read_folder(folder)
+    module: Any = hugging_face.restore(stored)
+    return Network(module, "transformers", type(module.model).__name__, stored, stated, list(notices), companions)
+
+
 def from_weights(architecture: str | None, file: bytes, allow_pickle: bool) -> Network:
-    weights, stated = _read_weights(file, allow_pickle)
+    weights, stated = read_weights(file, allow_pickle)
     architecture = architecture or stated.get("architecture")
     if not architecture:
         raise InvalidInput("the weights do not say which architecture they are for; name it")
     problems = []
     for kind, name in _libraries_with(architecture):
         try:
-            module = _filled(kind, name, weights)
+            module, notices = _filled(kind, name, weights)
         except InvalidInput as problem:
             problems.append(problem)
             continue
         # Weights of one's own say nothing of their preprocessing, unless a pretrained tag is named.
         known = _timm_facts(module) if kind == "timm" and "." in name else {}
-        return Network(module, kind, name, _dump(module), known | stated)
+        return Network(module, kind, name, _dump(module), known | stated, notices)
     raise problems[0]
 
 
 def pretrained(architecture: str) -> Network:
+    public = ["These weights are public. Anybody can attack the unmarked model, and that cannot be traced."]
+    if architecture.rpartition("/")[0] not in LIBRARIES:
+        return from_folder(hugging_face.fetch(architecture), public)
     import timm
 
     name = architecture.removeprefix("timm/")
-    if not timm.is_model(name):
+    if ":" in name or not timm.is_model(name):
         raise InvalidInput(f"timm has no pretrained model {name!r}; for any other architecture give the weights")
     with blaming_input(f"the pretrained weights of {name} could not be fetched"):
         module = timm.create_model(name, pretrained=True).eval()
-    return Network(module, "timm", name, _dump(module), _timm_facts(module), public=True)
+    return Network(module, "timm", name, _dump(module), _timm_facts(module), public)
 
 
 def restore(kind: Kind, architecture: str | None, stored: bytes) -> nn.Module:
@@ -82,8 +100,24 @@ def restore(kind: Kind, architecture: str | None, stored: bytes) -> nn.Module:
         # Guards pin the batch size of the export. Registration checks that other sizes really work.
         with warnings.catch_warnings(action="ignore"):
             return load_exported(stored).module(check_guards=False)
+    if kind == "transformers":
+        return hugging_face.restore(stored)
     assert architecture
-    return _filled(kind, architecture, safetensors.torch.load(stored))
+    return _filled(kind, architecture, safetensors.torch.load(stored))[0]
+
+
+def saved_weights(kind: Kind, module: nn.Module) -> bytes:
+    """As safetensors that the network's own library loads."""
+    return hugging_face.saved_weights(module) if kind == "transformers" else _dump(module)
+
+
+def with_weights(kind: Kind, architecture: str | None, stored: bytes, file: bytes) -> nn.Module:
+    """The stored network with the weights of a file that `saved_weights` wrote."""
+    weights = safetensors.torch.load(file)
+    if kind == "transformers":
+        return hugging_face.restore(own_networks.described_weights(weights, own_networks.description_in(stored)))
+    (module := restore(kind, architecture, stored)).load_state_dict(weights)
+    return module
 
 
 @cache
@@ -113,6 +147,12 @@ def _program_kind(file: bytes) -> Kind | None:
     return "torchscript" if "constants.pkl" in names else "pt2" if "archive_format" in names else None
 
 
+def _is_quantised(program: bytes) -> bool:
+    with zipfile.ZipFile(io.BytesIO(program)) as archive:
+        code = (archive.read(name) for name in archive.namelist() if name.endswith((".py", ".json")))
+        return any(re.search(rb"ops\.quantized|torch\.quantize_per", each) for each in code)
+
+
 def _exported_size(file: bytes) -> list[int] | None:
     inputs = load_exported(file).example_inputs
     return list(inputs[0][0].shape[2:]) if inputs else None
@@ -120,24 +160,6 @@ def _exported_size(file: bytes) -> list[int] | None:
 
 def _dump(module: nn.Module) -> bytes:
     return safetensors.torch.save({name: value.contiguous().clone() for name, value in module.state_dict().items()})
-
-
-def _read_weights(file: bytes, allow_pickle: bool) -> tuple[Weights, dict[str, Any]]:
-    stated: dict[str, Any] = {}
-    if file[8:9] == b"{":
-        with blaming_input("the safetensors file cannot be read"):
-            weights, stated = safetensors.torch.load(file), own_networks.description_in(file)
-    elif not allow_pickle:
-        raise InvalidInput("the weights must be safetensors; other model files are taken on the command line only")
-    else:
-        with blaming_input("the weights are neither safetensors nor a plain state dict"):
-            weights = torch.load(io.BytesIO(file), map_location="cpu", weights_only=True)
-            weights = next((weights[key] for key in CHECKPOINT_KEYS if isinstance(weights.get(key), dict)), weights)
-    if not weights or not all(isinstance(value, Tensor) for value in weights.values()):
-        raise InvalidInput(f"no state dict was found, alone or under any of {', '.join(CHECKPOINT_KEYS)}")
-    while prefix := next((p for p in WRAPPER_PREFIXES if all(name.startswith(p) for name in weights)), None):
-        weights = {name.removeprefix(prefix): value for name, value in weights.items()}
-    return weights, stated
 
 
 def _libraries_with(architecture: str) -> list[tuple[Kind, str]]:
@@ -169,15 +191,14 @@ def build(kind: Kind, name: str, classes: int, **options: Any) -> nn.Module:
     import torchvision
 
     with warnings.catch_warnings(action="ignore"):
-        return torchvision.models.get_model(name, num_classes=classes)
+        options = {"aux_logits": False, "init_weights": False} if name in INCEPTIONS else {}
+        return torchvision.models.get_model(name, num_classes=classes, **options)
 
 
-def _filled(kind: Kind, name: str, weights: Weights) -> nn.Module:
+def _filled(kind: Kind, name: str, weights: Weights) -> tuple[nn.Module, list[str]]:
     with blaming_input(f"the weights do not fit {kind}/{name}"), torch.random.fork_rng([]):
-        module = build(kind, name, 2)
-        expected = module.state_dict()
-        if missing := [key for key in expected if key not in weights and "num_batches_tracked" not in key]:
-            raise InvalidInput(f"the weights do not fit {kind}/{name}: {len(missing)} are missing, as {missing[0]}")
+        expected = build(kind, name, 2).state_dict()
+        weights, notices = weights_named(weights, expected, f"{kind}/{name}")
         # The class count is whatever the weights have where a model of two classes has a 2.
         heads = [key for key, value in expected.items() if value.shape[:1] == (2,)]
         classes = len(weights[heads[-1]])
@@ -185,14 +206,22 @@ def _filled(kind: Kind, name: str, weights: Weights) -> nn.Module:
         grey = kind == "timm" and first is not None and weights[first].shape[1] == 1
         module = build(kind, name, classes, **({"in_chans": 1} if grey else {}))
         module.load_state_dict(weights)
-    return module.eval()
+    return module.eval(), notices
 
 
 def _timm_facts(module: nn.Module) -> dict[str, Any]:
     from timm.data import ImageNetInfo, infer_imagenet_subset
 
     config: Any = module.pretrained_cfg
-    facts = {"size": list(config["input_size"][1:]), "mean": list(config["mean"]), "std": list(config["std"])}
+    facts: dict[str, Any] = {
+        "size": list(config["input_size"][1:]),
+        "mean": list(config["mean"]),
+        "std": list(config["std"]),
+    }
+    share, size = config.get("crop_pct") or 1, facts["size"]
+    squashed = [shorter_side_for([side], share)[0] for side in size]
+    facts["resize"] = squashed if config.get("crop_mode") == "squash" else shorter_side_for(size, share)
+    facts["interpolation"] = config["interpolation"]
     if subset := infer_imagenet_subset({"num_classes": module.num_classes}):
         info = ImageNetInfo(subset)
         facts["class_names"] = [info.index_to_description(index) for index in range(info.num_classes())]

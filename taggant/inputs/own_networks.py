@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import safetensors.torch
-from torch import nn
+from torch import Tensor, nn
 
 METADATA_KEY = "taggant"
 
@@ -50,9 +50,9 @@ def vgg16(classes: int) -> nn.Module:
 BUILDERS: dict[str, Callable[[int], nn.Module]] = {"small": small, "resnet18": resnet18, "vgg16": vgg16}
 
 
-def described_weights(network: nn.Module, description: dict[str, Any]) -> bytes:
-    """Safetensors that also say their architecture, input size, normalisation and class names."""
-    weights = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
+def described_weights(weights: dict[str, Tensor], description: dict[str, Any]) -> bytes:
+    """Safetensors that also say what network they are for."""
+    weights = {name: value.cpu().contiguous().clone() for name, value in weights.items()}
     return safetensors.torch.save(weights, {METADATA_KEY: json.dumps(description)})
 
 

@@ -1,23 +1,22 @@
 """The few usual ways in which a deployment turns a file into a model's input. A trace tries each, and pays for it."""
 
-import math
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from taggant.errors import InvalidInput
-from taggant.options import ClassifierSpec, Resizing
+from taggant.options import ClassifierSpec, Framing
 from taggant.tracing.copies import as_pixels
 
-from .images import decode_with_orientation, resized
+from .framing import centre, framed, resized, shorter_side_for
+from .images import decode_with_orientation
 from .networks import own_crop
 
 RESIZED = "resized whole"
+PREPROCESSED = "resized and centre-cropped as the model's own preprocessing does"
 # What most training scripts keep of a side.
 USUAL_CROP = 0.875
-# No deployment crops a strip, and resizing one by its short side would take any amount of memory.
-LONGEST_ASPECT = 4
 # A frame is cut off unscaled only if it is at most this much larger than the model's input.
 WIDEST_FRAME = 2
 # How far a flat border may stray from its colour, as in a JPEG.
@@ -49,11 +48,12 @@ def readings_of(spec: ClassifierSpec, data: bytes, name: str, box: Sequence[int]
     turns = {"": image}
     if isinstance(orientation, int) and orientation in _AS_STORED:
         turns[", with its rotation tag ignored"] = _AS_STORED[orientation](image)
-    usual = "within the box" if box else "as given" if image.shape[1:] == spec.size else RESIZED
+    usual = "within the box" if box else "as given" if image.shape[1:] == spec.size else None
+    first = {usual: _whole} if usual else {PREPROCESSED: _as_its_own} if spec.resize else {RESIZED: _whole}
     found: dict[str, Tensor] = {}
     for turn, turned in turns.items():
-        framings = {usual: _whole(turned, spec)} | {title: frame(turned, spec) for title, frame in FRAMINGS.items()}
-        for title, pixels in framings.items():
+        for title, frame in (first | FRAMINGS).items():
+            pixels = frame(turned, spec)
             if pixels is not None and not any(torch.equal(pixels, other) for other in found.values()):
                 found[title + turn] = pixels
     return found
@@ -63,38 +63,27 @@ def _whole(image: Tensor, spec: ClassifierSpec) -> Tensor:
     return resized(image[None], spec.size, spec.resizing)[0]
 
 
-def _as_its_library_crops(image: Tensor, spec: ClassifierSpec) -> Tensor | None:
+def _as_its_own(image: Tensor, spec: ClassifierSpec) -> Tensor | None:
+    """If the model's preprocessing was not stated, that of its architecture's pretrained weights."""
+    if spec.resize:
+        return framed(image[None], spec.size, spec.framing)[0]
     if (known := own_crop(spec.kind, spec.architecture)) is None:
         return None
-    return _cropped(
-        image, spec, known[0], Resizing(mode="bicubic" if known[1] == "bicubic" else "bilinear", antialias=True)
-    )
+    resizing = spec.resizing.model_copy(update={"mode": known[1]})
+    return framed(image[None], spec.size, Framing(resize=shorter_side_for(spec.size, known[0]), resizing=resizing))[0]
 
 
 def _cropping(share: float) -> Callable[[Tensor, ClassifierSpec], Tensor | None]:
-    return lambda image, spec: None if image.shape[1:] == spec.size else _cropped(image, spec, share, spec.resizing)
+    def crop(image: Tensor, spec: ClassifierSpec) -> Tensor | None:
+        framing = Framing(resize=shorter_side_for(spec.size, share), resizing=spec.resizing)
+        return None if image.shape[1:] == spec.size else framed(image[None], spec.size, framing)[0]
 
-
-def _cropped(image: Tensor, spec: ClassifierSpec, share: float, resizing: Resizing) -> Tensor | None:
-    """Resized by its tighter side and then cut, with the rounding of timm and torchvision."""
-    scales = [
-        math.floor(wanted / min(1, share) + 1e-6) / side
-        for wanted, side in zip(spec.size, image.shape[1:], strict=True)
-    ]
-    if max(scales) > LONGEST_ASPECT * min(scales):
-        return None
-    sides = [math.floor(side * max(scales) + 1e-6) for side in image.shape[1:]]
-    return _centre(resized(image[None], sides, resizing)[0], spec)
+    return crop
 
 
 def _unscaled(image: Tensor, spec: ClassifierSpec) -> Tensor | None:
     fits = all(wanted <= side <= WIDEST_FRAME * wanted for wanted, side in zip(spec.size, image.shape[1:], strict=True))
-    return as_pixels(_centre(image, spec)) if fits else None
-
-
-def _centre(image: Tensor, spec: ClassifierSpec) -> Tensor:
-    top, left = (round((side - wanted) / 2) for wanted, side in zip(spec.size, image.shape[1:], strict=True))
-    return image[:, top : top + spec.size[0], left : left + spec.size[1]].contiguous()
+    return as_pixels(centre(image[None], spec.size)[0].contiguous()) if fits else None
 
 
 def _trimmed(image: Tensor, spec: ClassifierSpec) -> Tensor | None:
@@ -116,7 +105,8 @@ def _trimmed(image: Tensor, spec: ClassifierSpec) -> Tensor | None:
 
 FRAMINGS: dict[str, Callable[[Tensor, ClassifierSpec], Tensor | None]] = {
     "with its flat border trimmed": _trimmed,
-    "resized and centre-cropped as the model's library does": _as_its_library_crops,
+    PREPROCESSED: _as_its_own,
+    RESIZED: lambda image, spec: None if image.shape[1:] == spec.size else _whole(image, spec),
     "resized and centre-cropped to seven eighths": _cropping(USUAL_CROP),
     "resized by its shorter side and centre-cropped": _cropping(1),
     "centre-cropped without resizing": _unscaled,

@@ -6,8 +6,8 @@ from typing import Any
 import safetensors.torch
 
 from taggant.errors import InvalidInput
-from taggant.inputs.classifiers import restore_recipe
 from taggant.inputs.exhibits import DecodedExhibits, ExhibitFile
+from taggant.inputs.wrapping import restore_recipe
 from taggant.options import ClassifierSpec
 from taggant.tracing import keyring_of
 from taggant.tracing.history import History
@@ -21,7 +21,10 @@ def rescore(case: dict[str, Any], files: dict[str, bytes]) -> tuple[int, dict[st
     """The version of today's scoring, and the figures that it gives."""
     spec = ClassifierSpec(**case["classifier"])
     recipe = restore_recipe(spec, files[ARBITER_FILES["network"]], files[ARBITER_FILES["recipe"]])
-    places = {"this buyer": 0, "another buyer": 1}
+    # Format 1 paid for nothing but its attempt.
+    terms = case.get("terms") or {"history": {"attempt": case["attempt"]}, "testimony": None, "rounds": 1}
+    # Without testimony, no buyer where an image was found has this version.
+    places = {"this buyer": 0, "another buyer": 1} if terms["testimony"] else {}
     exhibits = DecodedExhibits(
         spec,
         (
@@ -40,8 +43,6 @@ def rescore(case: dict[str, Any], files: dict[str, bytes]) -> tuple[int, dict[st
     )
     if exhibits.faults:
         raise InvalidInput(f"the bundle's evidence cannot be read: {next(iter(exhibits.faults.values()))}")
-    # Format 1 paid for nothing but its attempt.
-    terms = case.get("terms") or {"history": {"attempt": case["attempt"]}, "testimony": None, "rounds": 1}
     history, testimony = History(**terms["history"]), terms["testimony"] and Testimony(**terms["testimony"])
     scores = recipe.score(
         exhibits, keyring_of([safetensors.torch.load(files[ARBITER_FILES["secret"]])]), history, testimony

@@ -3,6 +3,9 @@
 import base64
 import hashlib
 import json
+import re
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from cryptography.exceptions import InvalidSignature
@@ -10,6 +13,9 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from taggant.errors import InvalidInput, blaming_input
+
+SUCCESSION_FORMAT = "taggant-succession-1"
+PEM_BLOCK = re.compile(rb"-----BEGIN PUBLIC KEY-----.*?-----END PUBLIC KEY-----", re.DOTALL)
 
 
 def sha256(data: bytes) -> str:
@@ -31,21 +37,39 @@ def sign(private_bytes: bytes, statement: dict[str, Any]) -> str:
     return json.dumps({"statement": statement, "signature": base64.b64encode(signature).decode()}, indent=2)
 
 
+def succession(old_private: bytes, new_private: bytes) -> str:
+    """The old key's word that the new one is the seller's too."""
+    keys = {"previous": public_pem(old_private), "next": public_pem(new_private)}
+    return sign(old_private, {"format": SUCCESSION_FORMAT} | keys)
+
+
+def with_successors(pem: bytes, successions: Iterable[str]) -> bytes:
+    """These keys, and the later ones that they vouch for."""
+    for document in successions:
+        statement, is_signed = read_signed(document.encode(), pem, SUCCESSION_FORMAT, "a change of key")
+        pem += b"\n" + statement["next"].encode() if is_signed else b""
+    return pem
+
+
 def read_signed(document: bytes, pem: bytes, expected_format: str, name: str) -> tuple[dict[str, Any], bool]:
-    """The statement, and whether this key signed it."""
+    """The statement, and whether any of these keys signed it."""
     with blaming_input("the public key cannot be read"):
-        key = serialization.load_pem_public_key(pem)
-    if not isinstance(key, Ed25519PublicKey):
+        keys = list(map(serialization.load_pem_public_key, PEM_BLOCK.findall(pem) or [pem]))
+    if not all(isinstance(key, Ed25519PublicKey) for key in keys):
         raise InvalidInput("the public key is not an Ed25519 key")
     with blaming_input(f"{name} is not a signed document"):
         parsed = json.loads(document, object_pairs_hook=_without_repeats)
         if set(parsed) != {"statement", "signature"} or parsed["statement"]["format"] != expected_format:
             raise InvalidInput(f"{name} is not of the format {expected_format}")
-        try:
-            key.verify(base64.b64decode(parsed["signature"], validate=True), canonical(parsed["statement"]))
-        except InvalidSignature:
-            return parsed["statement"], False
-    return parsed["statement"], True
+        signed = base64.b64decode(parsed["signature"], validate=True), canonical(parsed["statement"])
+        return parsed["statement"], any(_has_signed(key, *signed) for key in keys)
+
+
+def _has_signed(key: Any, signature: bytes, text: bytes) -> bool:
+    with suppress(InvalidSignature):
+        key.verify(signature, text)
+        return True
+    return False
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -11,9 +11,9 @@ from taggant import limits
 from taggant.errors import TooLarge, blaming_input
 from taggant.options import DEFAULT_LEVEL, HIGHEST_LEVEL
 
-from .bundle import ARBITER_FILES, BUNDLE_FORMAT, CONTENTS, MANIFEST_FORMAT
+from .bundle import ARBITER_FILES, BUNDLE_FORMAT, CONTENTS, MANIFEST_FORMAT, SUCCESSIONS
 from .chain import chain_faults
-from .signing import canonical, read_signed, sha256
+from .signing import canonical, read_signed, sha256, with_successors
 
 # Processors and library versions differ in the last digits. P-values are compared as logarithms.
 TOLERANCE = 0.02
@@ -39,6 +39,8 @@ def verify_bundle(path: Path, public_key: bytes, manifest: bytes | None) -> Veri
             raise TooLarge(f"the bundle expands to more than {limits.BUNDLE_BYTES // limits.MIB} MiB")
         names = [member.filename for member in archive.infolist() if not member.is_dir()]
         files = {name: archive.read(name) for name in names}
+    with blaming_input(f"{SUCCESSIONS} cannot be read"):
+        public_key = with_successors(public_key, json.loads(files.get(SUCCESSIONS, "[]"))[: limits.KEY_CHANGES])
     contents, is_signed = read_signed(files.pop(CONTENTS, b""), public_key, BUNDLE_FORMAT, CONTENTS)
     result.expect("the bundle is signed by this key", [] if is_signed else [f"{CONTENTS} is not signed by this key"])
     if is_signed:

@@ -14,7 +14,7 @@ from sqlalchemy.orm import Session
 from taggant.errors import Damaged, InvalidInput, Unavailable, summary
 
 # The newest migration. Knowing it here spares every command the import of Alembic.
-REVISION = "0003"
+REVISION = "0004"
 WRITE_LOCK = 0x7A66A27
 SQLITE_WAIT_SECONDS = 60
 
@@ -105,7 +105,5 @@ def alembic_config(connection: Connection) -> Any:
 def _configure_sqlite(connection: Any, _: Any) -> None:
     # The driver would begin transactions late, after the reads that they depend on.
     connection.isolation_level = None
-    # SQLite's own knows only English letters, and searches must ignore the case of all.
-    connection.create_function("lower", 1, lambda text: text and text.lower(), deterministic=True)
     for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
         connection.execute(f"PRAGMA {pragma}")

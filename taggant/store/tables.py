@@ -17,7 +17,7 @@ from sqlalchemy import (
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, relationship
 
 from taggant.offers import OFFERS, Offer
-from taggant.options import ClassifierSpec
+from taggant.options import TORCHSCRIPT, ClassifierSpec
 
 
 def now() -> datetime:
@@ -61,7 +61,8 @@ class Base(DeclarativeBase):
         dict[str, Any]: JSON,
         list[str]: JSON,
         list[int]: JSON,
-        list[list[int]]: JSON,
+        dict[str, str]: JSON,
+        dict[str, list[list[int]]]: JSON,
     }
 
 
@@ -70,8 +71,15 @@ class Model(Base):
 
     id: Mapped[Id]
     name: Mapped[str]
-    # The name without its letter case.
+    # The name without its letter case or anything invisible.
     name_key: Mapped[str] = mapped_column(unique=True)
+    # The versions of one product share the id of the first, and are traced together.
+    line_id: Mapped[str] = mapped_column(String(24), index=True)
+    version: Mapped[int] = mapped_column(default=1)
+    retired: Mapped[bool] = mapped_column(default=False)
+    # What a buyer gets beside TorchScript, and the text files that go with its weights.
+    formats: Mapped[list[str]] = mapped_column(default=list)
+    companions: Mapped[dict[str, str]] = mapped_column(default=dict)
     status: Mapped[str]
     error: Mapped[str | None]
     spec: Mapped[dict[str, Any]]
@@ -104,7 +112,11 @@ class Buyer(Base):
     id: Mapped[Id]
     name: Mapped[str]
     name_key: Mapped[str] = mapped_column(unique=True)
+    # What a shop or a CRM calls this buyer.
+    external_id: Mapped[str | None] = mapped_column(index=True, unique=True)
+    added_by: Mapped[str | None]
     suspended: Mapped[bool] = mapped_column(default=False)
+    retired: Mapped[bool] = mapped_column(default=False)
     created_at: Mapped[Created]
 
 
@@ -137,6 +149,8 @@ class SigningKey(Base):
 
     id: Mapped[Id]
     private_bytes: Mapped[bytes]
+    # Oldest first: each earlier key's signed word for the next.
+    successions: Mapped[list[str]] = mapped_column(default=list)
 
 
 class Job(Base):
@@ -163,16 +177,20 @@ class Copy(Base):
     id: Mapped[Id]
     model_id: Mapped[str] = mapped_column(ForeignKey("models.id"))
     buyer_id: Mapped[str] = mapped_column(ForeignKey("buyers.id"), index=True)
+    # From 1. A buyer whose file was stolen gets another issue, and all of them stay in traces.
+    issue: Mapped[int] = mapped_column(default=1)
+    replaced_at: Mapped[datetime | None]
     status: Mapped[str] = mapped_column(default="queued")
     error: Mapped[str | None]
+    # Of its TorchScript file.
     sha256: Mapped[File | None]
     size: Mapped[int | None] = mapped_column(BigInteger)
     accuracy: Mapped[float | None]
     accuracy_cost: Mapped[float | None]
     manifest: Mapped[str | None]
-    # When the whole file had first been sent, and the spans of bytes sent toward the next whole one.
+    # When a whole file had first been sent, and for each format the spans of bytes sent toward the next whole one.
     first_downloaded_at: Mapped[datetime | None]
-    sent_spans: Mapped[list[list[int]]] = mapped_column(default=list)
+    sent_spans: Mapped[dict[str, list[list[int]]]] = mapped_column(default=dict)
     # A backup cannot know what was downloaded after it was made.
     downloads_unknown: Mapped[bool] = mapped_column(default=False)
     # Keys that were drawn for it and failed their checks. P-values pay for them.
@@ -181,8 +199,29 @@ class Copy(Base):
 
     model: Mapped[Model] = relationship()
     buyer: Mapped[Buyer] = relationship(lazy="joined", innerjoin=True)
+    extra_files: Mapped[list["ExtraFile"]] = relationship(lazy="selectin", order_by="ExtraFile.format")
 
-    __table_args__ = (UniqueConstraint("model_id", "buyer_id"), Index(None, "model_id", "status"))
+    __table_args__ = (UniqueConstraint("model_id", "buyer_id", "issue"), Index(None, "model_id", "status"))
+
+    @property
+    def files(self) -> dict[str, dict[str, Any]]:
+        """The `sha256` and `size` of each format, once it is built."""
+        held: list[tuple[str, Copy | ExtraFile]] = [
+            (TORCHSCRIPT, self),
+            *((each.format, each) for each in self.extra_files),
+        ]
+        return {name: {"sha256": each.sha256, "size": each.size} for name, each in held if each.sha256}
+
+
+class ExtraFile(Base):
+    """A copy in another format than TorchScript. It carries the same secret."""
+
+    __tablename__ = "extra_files"
+
+    copy_id: Mapped[str] = mapped_column(ForeignKey("copies.id"), primary_key=True)
+    format: Mapped[str] = mapped_column(primary_key=True)
+    sha256: Mapped[File]
+    size: Mapped[int] = mapped_column(BigInteger)
 
 
 class StoredSecret(Base):
@@ -272,7 +311,7 @@ class Attempt(Base):
     candidates: Mapped[int] = mapped_column(default=0)
     scores_file: Mapped[File | None]
     details_file: Mapped[File | None]
-    # What later traces of the model remember of it, and its place in the order in which all attempts became ready.
+    # What each version remembers of it, and its place in the order in which all attempts became ready.
     question_file: Mapped[File | None]
     turn: Mapped[int | None] = mapped_column(index=True)
     # Which version of the recipe's scoring gave the figures.

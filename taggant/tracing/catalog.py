@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from importlib.metadata import version
+from importlib.metadata import distributions
 from typing import Any
 
 import safetensors.torch
@@ -22,7 +22,7 @@ RECIPES: dict[str, type[Recipe]] = {kind.offer.name: kind for kind in (KeyedReci
 # A format says which settings a stored recipe leaves unsaid: see `Recipe.implied_settings`.
 FORMAT = 2
 REFERENCE = "reference."
-LIBRARIES = ("torch", "torchvision", "timm")
+LIBRARIES = ("torch", "torchvision", "timm", "transformers")
 
 
 def fit_recipe(classifier: nn.Module, images: Tensor, labels: Tensor, marking: Marking | None = None) -> Recipe:
@@ -44,7 +44,7 @@ def dump_recipe(recipe: Recipe) -> bytes:
         "alpha": recipe.alpha,
         "accuracy_budget": recipe.accuracy_budget,
         "settings": recipe.settings,
-        "versions": {name: version(name) for name in LIBRARIES},
+        "versions": _versions(),
     }
     encoded = torch.frombuffer(bytearray(json.dumps(header).encode()), dtype=torch.uint8)
     reference = {REFERENCE + name: tensor for name, tensor in Reference.of(recipe).tensors().items()}
@@ -66,7 +66,10 @@ def load_recipe(
     kind = RECIPES[header["name"]]
     kept = {name.removeprefix(REFERENCE): tensors.pop(name) for name in list(tensors) if name.startswith(REFERENCE)}
     settings = kind.implied_settings.get(header["format"], {}) | header["settings"]
-    recipe = kind(frozen(classifier), header["alpha"], header["accuracy_budget"], settings, tensors)
+    try:
+        recipe = kind(frozen(classifier), header["alpha"], header["accuracy_budget"], settings, tensors)
+    except KeyError as error:
+        raise drift_of(stored, f"it has no weight called {error}") from None
     check = Reference.from_tensors(kept).departure_of if kept else check_otherwise
     if check and (departure := check(recipe)):
         raise drift_of(stored, departure)
@@ -74,15 +77,17 @@ def load_recipe(
 
 
 def drift_of(stored: bytes, departure: str) -> Drifted:
-    then = _header(safetensors.torch.load(stored)).get("versions", {})
-    changed = [name for name in LIBRARIES if then.get(name) != version(name)]
-    libraries = [
-        f"{name} is {version(name)}" + f" and was {then.get(name)}" * (name in then) for name in changed or LIBRARIES
-    ]
+    then, now = _header(safetensors.torch.load(stored)).get("versions", {}), _versions()
+    changed = [name for name in now if then.get(name) != now[name]]
+    libraries = [f"{name} is {now[name]}" + f" and was {then.get(name)}" * (name in then) for name in changed or now]
     return Drifted(
         f"this model does not behave as it did when it was registered: {departure}. "
         f"Install the libraries of that day to trace or sell it; {', '.join(libraries)}"
     )
+
+
+def _versions() -> dict[str, str]:
+    return {name: found.version for name in LIBRARIES for found in distributions(name=name)}
 
 
 def _header(tensors: dict[str, Tensor]) -> dict[str, Any]:

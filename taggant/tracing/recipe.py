@@ -127,6 +127,10 @@ class Recipe(ABC):
         return last[1]
 
     @property
+    def marks_weights(self) -> bool:
+        return self.offer.marks_weights
+
+    @property
     def notices(self) -> list[str]:
         """Protection that a seller might expect and does not get."""
         return []

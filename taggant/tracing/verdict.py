@@ -56,6 +56,7 @@ def trace(
     memory: Memory | None = None,
     rejected_keys: Mapping[int, int] | None = None,
     is_guarded: bool = False,
+    other_candidates: int = 0,
     progress: Progress = no_progress,
 ) -> Trace:
     """Score every buyer, and name those for whom the chance of any false accusation is under `level`.
@@ -63,7 +64,7 @@ def trace(
     `victims` were fooled by the evidence and are set aside. `attempt` counts the times that this case has been
     traced, this one included. The case pays for all that `memory` holds; add the result's `question` to it.
     `rejected_keys` counts a buyer's keys that failed their checks. If `is_guarded`, the verdict tells nothing of
-    a buyer who is not a lead.
+    a buyer who is not a lead. `other_candidates` counts the copies of other models that the same case tries.
     """
     question, positions, found_at = ask(recipe, exhibits, keyring, victims, attempt, is_guarded)
     memory = Memory() if memory is None else memory
@@ -77,8 +78,9 @@ def trace(
     rounds = torch.ones(len(ranking), dtype=torch.long)
     for buyer, count in (rejected_keys or {}).items():
         rounds[buyer] = rounds_of(recipe, count)
+    candidates = len(ranking) + other_candidates
     p_case, p_blind = (
-        None if each.p_if_victim is None else case_p_values(each.p_if_victim, len(ranking), history.attempt, rounds)
+        None if each.p_if_victim is None else case_p_values(each.p_if_victim, candidates, history.attempt, rounds)
         for each in (scores, scores.without_originals or scores)
     )
     beyond_doubt = set() if p_case is None else set((p_case < level).nonzero().flatten().tolist()) - set_aside

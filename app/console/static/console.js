@@ -21,6 +21,45 @@ function fieldsOf(form) {
   return fields;
 }
 
+// A browser will not send a file that has changed since it was picked, and does not say so.
+async function whyUnsent(form) {
+  for (const value of new FormData(form).values()) {
+    if (value instanceof File && !(await value.slice(0, 1).arrayBuffer().then(() => true, () => false))) {
+      return `${value.name} has changed or moved since you picked it. Pick it again.`;
+    }
+  }
+  return "The server could not be reached.";
+}
+
+// The server keeps no token, so this tab keeps new ones through a reload, until Done or signing out.
+const unsavedTokens = `tokens at ${location.pathname}`;
+function showTokens(html) {
+  const main = document.querySelector("main");
+  main.replaceChildren(...parse(html).body.children);
+  main.querySelector("[data-done]").addEventListener("click", () => sessionStorage.removeItem(unsavedTokens));
+  main.querySelector("a").focus();
+  try {
+    sessionStorage.setItem(unsavedTokens, html);
+  } catch {
+    showError(main, "These tokens will not outlast a reload. Save them now.");
+  }
+}
+if (!document.querySelector(".who")) sessionStorage.clear();
+if (sessionStorage.getItem(unsavedTokens)) showTokens(sessionStorage.getItem(unsavedTokens));
+
+// There may be too many buyers to list, so the server suggests some as a name is typed.
+async function suggestBuyers({ target }) {
+  if (!target.dataset?.buyers) return;
+  const search = target.value;
+  const response = await fetch(`${target.list.dataset.source}?${new URLSearchParams({ search, state: target.dataset.buyers })}`).catch(() => null);
+  const names = response?.ok && !response.redirected ? await response.json() : [];
+  // The browser shows only those whose name or label holds what was typed, accents and all.
+  const labelFor = (name) => (name.toLowerCase().includes(search.toLowerCase()) ? "" : search);
+  if (target.value === search) target.list.replaceChildren(...names.map((name) => new Option(labelFor(name), name)));
+}
+document.addEventListener("input", suggestBuyers);
+document.addEventListener("focusin", suggestBuyers);
+
 // Forms are sent from here, so that a refusal leaves what was typed and chosen in place.
 document.addEventListener("submit", async (event) => {
   const form = event.target;
@@ -40,13 +79,12 @@ document.addEventListener("submit", async (event) => {
       const main = parse(await response.text()).querySelector("main");
       // Its links are relative to the address that answered, and not to this page.
       for (const link of main.querySelectorAll("a")) link.href = new URL(link.getAttribute("href"), response.url);
-      document.querySelector("main").replaceWith(main);
-      main.querySelector("a")?.focus();
+      showTokens(main.querySelector("[data-tokens]").outerHTML);
     } else {
       showError(form, await errorIn(response));
     }
   } catch {
-    showError(form, "The server could not be reached.");
+    showError(form, await whyUnsent(form));
   }
   form.removeAttribute("aria-busy");
 });

@@ -1,5 +1,6 @@
 """Who did what and when, as a hash chain that only grows; and the key that signs for it."""
 
+import json
 import secrets
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -7,14 +8,17 @@ from typing import Any
 from sqlalchemy import Subquery, literal, select, union_all
 from sqlalchemy.orm import Session
 
+from taggant import limits
+from taggant.errors import Conflict
 from taggant.record.bundle import MANIFEST_FORMAT
 from taggant.record.chain import START, chain_faults, link
-from taggant.record.signing import canonical, public_pem, read_signed, sha256
+from taggant.record.signing import canonical, public_pem, read_signed, sha256, succession
 from taggant.store.tables import Buyer, Case, Copy, JournalEntry, Model, SigningKey, Token, now
 
 from .lookup import PAGE, clean_name, paged
+from .search import has_word, words_in
 from .site import Site
-from .views import JournalRow, JournalView, Page
+from .views import Actor, JournalRow, JournalView, Page
 
 
 def record(session: Session, who: str, action: str, subject_id: str, **details: Any) -> None:
@@ -40,18 +44,33 @@ def head(session: Session) -> dict[str, Any]:
     return dict(session.info["head"])
 
 
-def signing_key(site: Site) -> bytes:
+def signing_key(site: Site) -> SigningKey:
     with site.reading() as session:
-        if key := session.scalar(select(SigningKey.private_bytes)):
+        if key := session.scalar(select(SigningKey)):
             return key
     with site.writing() as session:
-        if not (key := session.scalar(select(SigningKey.private_bytes))):
-            session.add(SigningKey(private_bytes=(key := secrets.token_bytes(32))))
+        if not (key := session.scalar(select(SigningKey))):
+            session.add(key := SigningKey(private_bytes=secrets.token_bytes(32), successions=[]))
         return key
 
 
 def public_key(site: Site) -> str:
-    return public_pem(signing_key(site))
+    """The present key, and after it the earlier ones, which check older documents."""
+    key = signing_key(site)
+    earlier = (json.loads(each)["statement"]["previous"] for each in reversed(key.successions))
+    return "".join([public_pem(key.private_bytes), *earlier])
+
+
+def replace_signing_key(site: Site, actor: Actor) -> str:
+    """The old key vouches for the new one, and is then forgotten."""
+    key_id = signing_key(site).id
+    with site.writing() as session:
+        key, new = session.get_one(SigningKey, key_id), secrets.token_bytes(32)
+        if len(key.successions) >= limits.KEY_CHANGES:
+            raise Conflict(f"the signing key can be replaced {limits.KEY_CHANGES} times at most")
+        key.private_bytes, key.successions = new, [*key.successions, succession(key.private_bytes, new)]
+        record(session, actor.name, "signing key replaced", "site", public_key=public_pem(new))
+    return public_key(site)
 
 
 def list_entries(
@@ -64,10 +83,9 @@ def list_entries(
             spelt = canonical({name: clean_name(start, "filter")}).decode().removeprefix("{").removesuffix('"}')
             query = query.where(JournalEntry.content.icontains(spelt, autoescape=True))
     subjects = _subjects()
-    if subject.strip():
-        text = clean_name(subject, "filter")
-        named = select(subjects.c.id).where(subjects.c.name.icontains(text, autoescape=True))
-        query = query.where(JournalEntry.subject_id.in_(named) | (JournalEntry.subject_id == text))
+    if words := words_in(subject):
+        named = select(subjects.c.id).where(*(has_word(word, subjects.c.name) for word in words))
+        query = query.where(JournalEntry.subject_id.in_(named) | (JournalEntry.subject_id == words[0]))
     with site.reading() as session:
         page = paged(session, query, JournalRow.model_validate, offset, limit)
         ids = query.with_only_columns(JournalEntry.subject_id).offset(offset).limit(limit)

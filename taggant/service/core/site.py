@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from sqlalchemy import text
@@ -16,7 +17,7 @@ from .broker import Broker
 
 Loaded = TypeVar("Loaded")
 DATABASE_FILE = "taggant.db"
-# Before its digest, the name of an empty scratch file that stands for a stored file whose row is not yet committed.
+# Before its digest, the name of an empty scratch file that stands for a stored file that may have no row.
 UNCOMMITTED = "uncommitted-"
 
 
@@ -49,14 +50,17 @@ class Site:
 
         Files go first, since a row must never lack its file. If no commit follows, tidying removes them.
         """
-        marks = [self.settings.scratch / f"{UNCOMMITTED}{digest_of_content(data)}" for data in files]
-        for mark in marks:
-            mark.touch(0o600)
+        marks = [self.abandon(digest_of_content(data)) for data in files]
         digests = [self.files.put(data) for data in files]
         with self.writing() as session:
             yield session, digests
         for mark in marks:
             mark.unlink(missing_ok=True)
+
+    def abandon(self, digest: str) -> Path:
+        """Leave a mark that has tidying remove this file, unless a row refers to it by then."""
+        (mark := self.settings.scratch / f"{UNCOMMITTED}{digest}").touch(0o600)
+        return mark
 
     def check(self) -> None:
         """Raise Unavailable unless the database answers."""

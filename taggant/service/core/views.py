@@ -5,8 +5,8 @@ from typing import Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-Role = Literal["admin", "investigator", "buyer"]
-SellerRole = Literal["admin", "investigator"]
+SellerRole = Literal["admin", "investigator", "shop"]
+Role = Literal[SellerRole, "buyer"]
 Status = Literal["queued", "building", "ready", "failed"]
 Item = TypeVar("Item")
 

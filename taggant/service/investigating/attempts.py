@@ -1,4 +1,4 @@
-"""The job that scores a case against every ready copy of its model."""
+"""The job that scores a case against every ready copy of every version of its model."""
 
 import dataclasses
 import io
@@ -16,8 +16,8 @@ from taggant import tracing
 from taggant.errors import Damaged, InvalidInput
 from taggant.inputs.exhibits import DecodedExhibits
 from taggant.inputs.readings import RESIZED
-from taggant.progress import Progress
-from taggant.store.tables import Attempt, Copy, Model, StoredExhibit
+from taggant.progress import Progress, part_of
+from taggant.store.tables import Attempt, Case, Copy, Model, StoredExhibit
 from taggant.tracing.truth import unlikely_labels
 from taggant.tracing.verdict import ask, rounds_of
 
@@ -25,25 +25,77 @@ from ..core import jobs, journal
 from ..core.site import Site
 from ..selling.downloads import may_have_been_handed_over
 from ..selling.loaded import recipe_of
-from .decoding import file_of
+from ..selling.versions import versions_of
+from .decoding import file_of, labels_between
 from .details import Details
 from .exhibits import exhibits_at, held_at, reading_exhibits
 from .line_up import LineUp, line_up_of
-from .remembering import memory_of
+from .remembering import dump_questions, memory_of
 
 # Only so many labels of a case are checked for slips.
 LABELS_CHECKED = 100
+
+
+@dataclasses.dataclass(frozen=True)
+class _Scored:
+    """One version's part of an attempt."""
+
+    line_up: LineUp
+    result: tracing.Trace
+    details: Details
 
 
 def trace_attempt(site: Site, held: jobs.Claim, progress: Progress) -> None:
     with site.reading() as session:
         attempt = session.get_one(Attempt, held.job_id)
         model = attempt.case.model
+        # The case's own version comes first, and says how the files were read.
+        versions = sorted(versions_of(session, model), key=lambda each: each is not model)
         # An attempt that failed showed nothing, and so is not paid for.
         tries = 1 + sum(each.number < attempt.number and each.status != "failed" for each in attempt.case.attempts)
-    recipe, line_up = recipe_of(site, model), line_up_of(site, model)
-    if not line_up.copy_ids:
+    line_ups = {each: line_up_of(site, each) for each in versions}
+    sold = [each for each in versions if line_ups[each].copy_ids]
+    if not (candidates := sum(len(each.copy_ids) for each in line_ups.values())):
         raise Damaged("every secret of this model is damaged; restore a backup")
+    parts = {
+        each.id: _score(site, attempt, each, line_ups[each], tries, candidates, part_of(progress, number, len(sold)))
+        for number, each in enumerate(sold)
+    }
+    scored = list(parts.values())
+    details, verdicts = _joined(scored), {each.result.verdict for each in scored}
+    questions = dump_questions({model_id: each.result.question for model_id, each in parts.items()})
+    files = [_score_sheet(scored), details.model_dump_json().encode(), questions]
+
+    with site.storing(*files) as (session, digests):
+        jobs.finish(site, session, held)
+        attempt = session.get_one(Attempt, held.job_id)
+        suspects = [session.get_one(Copy, copy_id) for copy_id in details.carriers]
+        # A buyer who never had the file cannot have attacked it. Somebody else has that secret.
+        attempt.named = [copy.id for copy in suspects if may_have_been_handed_over(copy)]
+        attempt.never_downloaded = [copy.id for copy in suspects if copy.id not in attempt.named]
+        attempt.unconfirmed = [
+            copy.id for copy in suspects if copy.id in attempt.named and not copy.first_downloaded_at
+        ]
+        attempt.verdict = "identified" if attempt.named else "inconclusive"
+        attempt.verdict = "not_adversarial" if verdicts == {"not_adversarial"} else attempt.verdict
+        attempt.candidates = candidates
+        attempt.damaged = [copy_id for each in line_ups.values() for copy_id in each.damaged]
+        attempt.scores_file, attempt.details_file, attempt.question_file = digests
+        attempt.scoring, attempt.versions = tracing.RECIPES[model.recipe].scoring, _libraries()
+        attempt.turn = 1 + (session.scalar(select(func.max(Attempt.turn))) or 0)
+        if resized := [number for number, readings in details.readings.items() if readings[0] == RESIZED]:
+            own = update(StoredExhibit).where(
+                *held_at(attempt.case_id, attempt.number), StoredExhibit.number.in_(resized)
+            )
+            session.execute(own.values(resized=True))
+        facts = {"attempt": attempt.number, "verdict": attempt.verdict, "scores": attempt.scores_file}
+        journal.record(session, attempt.asked_by, "case traced", attempt.case_id, **facts)
+
+
+def _score(
+    site: Site, attempt: Attempt, model: Model, line_up: LineUp, tries: int, candidates: int, progress: Progress
+) -> _Scored:
+    recipe = recipe_of(site, model)
 
     def ask_again(earlier: Attempt) -> tracing.Question:
         with _evidence(site, model, earlier, line_up) as (exhibits, victims):
@@ -63,33 +115,10 @@ def trace_attempt(site: Site, held: jobs.Claim, progress: Progress) -> None:
             memory=memory,
             rejected_keys=line_up.rejected_keys,
             is_guarded=attempt.is_guarded,
+            other_candidates=candidates - len(line_up.copy_ids),
             progress=progress,
         )
-        details = _details(recipe, exhibits, line_up, result)
-    files = [_score_sheet(line_up, result), details.model_dump_json().encode(), result.question.dump()]
-
-    with site.storing(*files) as (session, digests):
-        jobs.finish(site, session, held)
-        attempt = session.get_one(Attempt, held.job_id)
-        suspects = [session.get_one(Copy, line_up.copy_ids[position]) for position in result.named]
-        # A buyer who never had the file cannot have attacked it. Somebody else has that secret.
-        attempt.named = [copy.id for copy in suspects if may_have_been_handed_over(copy)]
-        attempt.never_downloaded = [copy.id for copy in suspects if copy.id not in attempt.named]
-        attempt.unconfirmed = [
-            copy.id for copy in suspects if copy.id in attempt.named and not copy.first_downloaded_at
-        ]
-        attempt.verdict = "inconclusive" if suspects and not attempt.named else result.verdict
-        attempt.candidates, attempt.damaged = len(line_up.copy_ids), line_up.damaged
-        attempt.scores_file, attempt.details_file, attempt.question_file = digests
-        attempt.scoring, attempt.versions = recipe.scoring, _versions()
-        attempt.turn = 1 + (session.scalar(select(func.max(Attempt.turn))) or 0)
-        if resized := [number for number, readings in exhibits.readings.items() if readings[0] == RESIZED]:
-            own = update(StoredExhibit).where(
-                *held_at(attempt.case_id, attempt.number), StoredExhibit.number.in_(resized)
-            )
-            session.execute(own.values(resized=True))
-        facts = {"attempt": attempt.number, "verdict": attempt.verdict, "scores": attempt.scores_file}
-        journal.record(session, attempt.asked_by, "case traced", attempt.case_id, **facts)
+        return _Scored(line_up, result, _details(recipe, exhibits, line_up, result))
 
 
 @contextmanager
@@ -99,11 +128,27 @@ def _evidence(
     """The exhibits, and the victims' places on the keyring."""
     with site.reading() as session:
         stored = session.scalars(exhibits_at(attempt.case_id, attempt.number)).all()
+        labels = labels_between(session.get_one(Case, attempt.case_id).model, model)
+    victims = {place for buyer in attempt.victim_ids for place in line_up.positions.get(buyer, {}).values()}
+    # A buyer where images were found may still run a copy that was replaced.
+    for buyer in {each.found_at for each in stored if each.found_at}:
+        victims |= {place for place in line_up.positions.get(buyer, {}).values() if place != line_up.latest(buyer)}
     with reading_exhibits(site) as read:
-        exhibits = DecodedExhibits(
-            model.classifier_spec, (file_of(site, read, each, line_up.positions) for each in stored)
-        )
-        yield exhibits, [line_up.positions[buyer] for buyer in attempt.victim_ids if buyer in line_up.positions]
+        files = (file_of(site, read, each, labels, line_up.latest(each.found_at)) for each in stored)
+        yield DecodedExhibits(model.classifier_spec, files), sorted(victims)
+
+
+def _joined(scored: list[_Scored]) -> Details:
+    parts = [each.details for each in scored]
+    carriers = {copy_id: numbers for each in parts for copy_id, numbers in each.carriers.items()}
+    harmless = [set(each.details.harmless) for each in scored if each.result.scores.testimony]
+    joined = {
+        "carriers": carriers,
+        "terms": {copy_id: terms for each in parts for copy_id, terms in each.terms.items()},
+        "victims": [copy_id for each in parts for copy_id in each.victims],
+        "harmless": sorted(set.intersection(*harmless)) if harmless else [],
+    }
+    return parts[0].model_copy(update=joined | ({"doubted": []} if carriers else {}))
 
 
 def _details(recipe: tracing.Recipe, exhibits: DecodedExhibits, line_up: LineUp, result: tracing.Trace) -> Details:
@@ -125,6 +170,7 @@ def _details(recipe: tracing.Recipe, exhibits: DecodedExhibits, line_up: LineUp,
         carriers=carriers,
         readings=exhibits.readings,
         faults=exhibits.faults,
+        cut_to_8_bits=exhibits.cut_to_8_bits,
         doubted=[] if result.named else _doubted(recipe, exhibits),
         victims=[line_up.copy_ids[buyer] for buyer in result.victims],
         harmless=[file.number for file, labels in answers if set(labels) == {file.true_label}],
@@ -141,9 +187,17 @@ def _doubted(recipe: tracing.Recipe, exhibits: DecodedExhibits) -> list[int]:
     return [file.number for file, row in zip(files, unlikely, strict=True) if row[file.true_label]]
 
 
-def _score_sheet(line_up: LineUp, result: tracing.Trace) -> bytes:
+def _score_sheet(scored: list[_Scored]) -> bytes:
     """Every candidate's figures in the order of the ranking, as an .npz."""
-    columns = {
+    parts = [_columns(each.line_up, each.result) for each in scored]
+    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    order, file = np.lexsort((-columns["score"], columns.pop("is_victim"))), io.BytesIO()
+    np.savez(file, allow_pickle=False, **{name: values[order] for name, values in columns.items()})
+    return file.getvalue()
+
+
+def _columns(line_up: LineUp, result: tracing.Trace) -> dict[str, np.ndarray]:
+    figures = {
         "dol": result.scores.dol,
         "score": result.scores.score,
         "p_value": result.scores.p_value,
@@ -151,12 +205,11 @@ def _score_sheet(line_up: LineUp, result: tracing.Trace) -> bytes:
         "score_without_original": (result.scores.without_originals or result.scores).score,
         "p_case_without_original": result.p_case_without_originals,
     }
-    order, file = np.array(result.ranking), io.BytesIO()
-    figures = {name: values.numpy()[order] for name, values in columns.items() if values is not None}
-    np.savez(file, allow_pickle=False, copy_id=np.array(line_up.copy_ids, "S")[order], **figures)
-    return file.getvalue()
+    is_victim = np.isin(np.arange(len(line_up.copy_ids)), list(result.victims))
+    columns = {name: values.numpy() for name, values in figures.items() if values is not None}
+    return columns | {"copy_id": np.array(line_up.copy_ids, "S"), "is_victim": is_victim}
 
 
 @cache
-def _versions() -> dict[str, str]:
+def _libraries() -> dict[str, str]:
     return {name: version(name) for name in ("taggant", "torch", "numpy", "pillow")}

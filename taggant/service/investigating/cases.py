@@ -12,6 +12,7 @@ from taggant.text import is_fit
 
 from ..core import journal
 from ..core.lookup import PAGE, clean_name, find, paged
+from ..core.search import has_word, words_in
 from ..core.site import Site
 from ..core.views import Actor, Page
 from . import wording
@@ -34,13 +35,10 @@ def list_cases(
     other = aliased(Attempt)
     latest = select(func.max(other.number)).where(other.case_id == Case.id).correlate(Case).scalar_subquery()
     query = select(Case, Attempt, Model.name).join(Attempt).join(Model).where(Attempt.number == latest)
-    for word in clean_name(search, "search").split() if search.strip() else ():
-        in_title, in_opener, in_note, in_file = (
-            column.icontains(word, autoescape=True)
-            for column in (Case.title, Case.opened_by, Note.text, StoredExhibit.file_name)
-        )
-        in_files = Case.id.in_(select(StoredExhibit.case_id).where(in_file))
-        query = query.where(or_(Case.id == word, in_title, in_opener, Case.notes.any(in_note), in_files))
+    for word in words_in(search):
+        in_files = Case.id.in_(select(StoredExhibit.case_id).where(has_word(word, StoredExhibit.file_name)))
+        in_notes = Case.notes.any(has_word(word, Note.text))
+        query = query.where(or_(Case.id == word, has_word(word, Case.title, Case.opened_by), in_notes, in_files))
     query = query if verdict is None else query.where(Attempt.verdict == verdict)
     query = query if closed is None else query.where(Case.closed == closed)
     with site.reading() as session:
@@ -64,18 +62,19 @@ def get_case(
         ranking, held = Ranking(site, session, actor, attempt, details), exhibits_at(case.id, attempt.number)
         exhibits = exhibit_views(session, attempt, details, session.scalars(held.limit(PAGE)))
         resized = session.scalars(held.with_only_columns(StoredExhibit.number).where(StoredExhibit.resized)).all()
-        named = {copy_id: session.get_one(Copy, copy_id).buyer for copy_id in attempt.named}
-        names = {copy_id: buyer.name for copy_id, buyer in named.items()}
+        named = [session.get_one(Copy, copy_id) for copy_id in attempt.named]
+        names = {copy.id: copy.buyer.name for copy in named}
         return CaseView(
             **_summary(case, attempt, model.name).model_dump(),
             attempts=len(case.attempts),
             error=attempt.error,
             progress=session.get_one(Job, attempt.id).progress,
             summary=wording.summary(attempt, model, details, names, ranking),
-            named=[buyer.id for buyer in named.values()],
+            named=list(dict.fromkeys(copy.buyer_id for copy in named)),
             level=model.level if model.offer.has_p_values else None,
             scoring=attempt.scoring,
-            notices=wording.notices(attempt, model, details, resized, actor.role == "admin"),
+            notices=wording.of_named(model, named)
+            + wording.notices(attempt, model, details, resized, actor.role == "admin"),
             advice=wording.advice(attempt, model, exhibits),
             changes=attempt.changes,
             notes=list(map(NoteView.model_validate, case.notes)),
@@ -98,8 +97,9 @@ def list_exhibits(
             theirs = (
                 select(Copy.id).filter_by(buyer_id=find(session, Buyer, buyer).id).where(Copy.id.in_(attempt.named))
             )
-            if (copy_id := session.scalar(theirs)) is None or attempt.details_file:
-                query = query.where(StoredExhibit.number.in_(details.carriers.get(copy_id or "", ())))
+            if not (copy_ids := session.scalars(theirs).all()) or attempt.details_file:
+                numbers = {number for copy_id in copy_ids for number in details.carriers[copy_id]}
+                query = query.where(StoredExhibit.number.in_(numbers))
         page = paged(session, query, lambda exhibit: exhibit, offset, limit)
         return page.model_copy(update={"items": exhibit_views(session, attempt, details, page.items)})
 
@@ -117,10 +117,10 @@ def get_exhibit(site: Site, case_id: str, number: int) -> ExhibitView:
 def exhibit_views(
     session: Session, attempt: Attempt, details: Details, exhibits: Iterable[StoredExhibit]
 ) -> list[ExhibitView]:
-    carriers = {session.get_one(Copy, copy_id).buyer_id: details.carriers.get(copy_id, {}) for copy_id in attempt.named}
+    carriers = [(session.get_one(Copy, each).buyer_id, details.carriers.get(each, {})) for each in attempt.named]
     views = list(map(ExhibitView.model_validate, exhibits))
     for view in views:
-        held = {buyer: readings[view.number] for buyer, readings in carriers.items() if view.number in readings}
+        held = {buyer: readings[view.number] for buyer, readings in carriers if view.number in readings}
         view.readings, view.fault = details.readings.get(view.number, []), details.faults.get(view.number)
         view.carries_against, view.reading = list(held), next(iter(held.values()), None)
     return views

@@ -15,6 +15,7 @@ class Details(BaseModel):
     # The readings that were tried, and why an exhibit could not be read at all.
     readings: dict[int, list[str]] = {}
     faults: dict[int, str] = {}
+    cut_to_8_bits: list[int] = []
     # Their true labels look like slips.
     doubted: list[int] = []
     # Set aside for every exhibit.

@@ -1,7 +1,7 @@
 """Open a case, add to it or correct it. Each is a new attempt, and everything is checked before anything is stored."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from sqlalchemy import func, insert, select, update
 from sqlalchemy.orm import Session
@@ -18,26 +18,17 @@ from ..core.leases import perform
 from ..core.lookup import clean_name, find
 from ..core.site import Site
 from ..core.views import Actor
+from ..selling.versions import is_sold_in_line, versions_of
 from .attempts import trace_attempt
 from .exhibits import exhibits_at
 from .revisions import COLUMNS, Exhibits, added_to, corrected, differences
-from .uploads import Detail, Statement, Upload, check_count, facts_in, unpacked
+from .statements import Correction, Statement, Upload
+from .uploads import check_count, facts_in, unpacked
 
 # A trace that is expected to take longer is left to a worker.
 REQUEST_SECONDS = 20
 # The passes of the classifier that one exhibit costs.
 PASSES_AN_EXHIBIT = 30
-
-
-@dataclass(frozen=True)
-class Correction:
-    # None of them means all.
-    numbers: Sequence[int] = ()
-    statement: Statement = field(default_factory=Statement)
-    cleared: Sequence[Detail] = ()
-    is_withdrawal: bool = False
-    victims: Sequence[str] = ()
-    withdrawn_victims: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -67,7 +58,7 @@ def submit(
     """
     with site.reading() as session:
         model = find(session, Model, model_reference or "") if case_id is None else find(session, Case, case_id).model
-        if model_reference is not None and find(session, Model, model_reference) is not model:
+        if model_reference is not None and find(session, Model, model_reference).line_id != model.line_id:
             raise InvalidInput(f"that case is about the model {model.name!r}")
         stated = [(each.image, facts_in(session, model, each)) for each in statements if each.image]
         victim_ids = _buyer_ids(session, victims)
@@ -110,7 +101,8 @@ def _trace(
 ) -> tuple[str, int]:
     model = change.model
     with site.reading() as session:
-        sold = session.scalar(select(func.count()).select_from(Copy).filter_by(model_id=model.id, status="ready")) or 0
+        sold = session.scalar(select(func.count()).select_from(Copy).where(is_sold_in_line(model))) or 0
+        seconds_an_image = sum(each.seconds_an_image for each in versions_of(session, model))
         before, after = _revised(session, case_id, change)
     _check_files(site, change, {number: facts for number, facts in after.items() if facts != before.get(number)})
     if not sold:
@@ -144,7 +136,7 @@ def _trace(
         journal.record(
             session, actor.name, action, case.id, attempt=attempt.number, files=digests, changes=attempt.changes
         )
-        seconds = len(after) * (PASSES_AN_EXHIBIT * model.seconds_an_image + sold * model.offer.seconds_a_buyer)
+        seconds = len(after) * (PASSES_AN_EXHIBIT * seconds_an_image + sold * model.offer.seconds_a_buyer)
         # Claimed in the same commit, so that no worker takes a trace that is about to be done here.
         held = jobs.enqueue(site, session, "trace", attempt.id, claimed=bool(waiting) or seconds < REQUEST_SECONDS)
     if held:

@@ -13,7 +13,7 @@ from taggant.inputs.tables import as_csv
 from taggant.record.bundle import ARBITER_FILES, write_bundle
 from taggant.record.report import LIMITS, PICTURES_SHOWN, render_report
 from taggant.record.signing import sha256
-from taggant.store.tables import Attempt, Buyer, Case, Copy, StoredExhibit, StoredSecret
+from taggant.store.tables import Attempt, Buyer, Case, Copy, Model, StoredExhibit, StoredSecret
 
 from ..core import journal
 from ..core.lookup import find
@@ -22,6 +22,7 @@ from ..core.views import Actor
 from ..selling.building import commitments
 from . import wording
 from .cases import attempt_of, exhibit_views, get_case
+from .decoding import labels_between
 from .details import details_of
 from .exhibits import exhibits_at, reading_exhibits
 from .pictures import pictures
@@ -67,7 +68,8 @@ def case_bundle(
             if exhibit.original_sha256:
                 files[described["original_file"]] = site.files.get(exhibit.original_sha256)
     files |= {"case.json": json.dumps(case, indent=1).encode(), "report.html": _report(site, case).encode()}
-    bundle = write_bundle(files, journal.signing_key(site))
+    key = journal.signing_key(site)
+    bundle = write_bundle(files, key.private_bytes, key.successions)
     action = "arbiter's bundle exported" if for_arbiter else "bundle exported"
     _record(site, actor, action, case["id"], case["attempt"], bundle)
     return bundle
@@ -92,11 +94,14 @@ def _contents(
         raise Conflict(f"this trace has no result: it is {view.status}")
     with site.reading() as session:
         attempt = attempt_of(session, view.id, view.attempt)
-        model, details = attempt.case.model, details_of(site, attempt)
+        details = details_of(site, attempt)
         buyer_id = find(session, Buyer, buyer).id if buyer is not None else next(iter(view.named), None)
         row = next((row for row in view.ranking if row.named and row.buyer_id == buyer_id), None)
         if row is None and (buyer or for_arbiter):
             raise InvalidInput("this trace does not name that buyer" if buyer else "this trace names nobody")
+        # The named copy may be of another version, whose manifest it must match.
+        model = session.get_one(Model, row.model_id if row else view.model_id)
+        labels = labels_between(attempt.case.model, model)
         stored = [
             each for each in session.scalars(exhibits_at(view.id, view.attempt)) if each.number not in details.faults
         ]
@@ -121,6 +126,7 @@ def _contents(
             "exhibits": [
                 each.model_dump(exclude={"file_name", "carries_against", "fault"})
                 | {
+                    **{name: labels.get(getattr(each, name)) for name in ("true_label", "attacked_label")},
                     "attributed": each.number in attributed,
                     "found_at": each.found_at and ("this buyer" if each.found_at == buyer_id else "another buyer"),
                     "file": f"evidence/{each.number}",
@@ -149,9 +155,10 @@ def _contents(
 
 
 def _scored_before(session: Session, attempt: Attempt) -> dict[str, int]:
-    """How many images each person had had scored on the model. A corrected one counts again."""
+    """How many images each person had had scored on any version of the model. A corrected one counts again."""
     arrived = (StoredExhibit.case_id == Attempt.case_id) & (StoredExhibit.since == Attempt.number)
-    earlier = Case.model_id == attempt.case.model_id, Attempt.created_at < attempt.created_at, Attempt.status == "ready"
+    in_line = Case.model.has(line_id=attempt.case.model.line_id)
+    earlier = in_line, Attempt.created_at < attempt.created_at, Attempt.status == "ready"
     query = select(Attempt.asked_by, func.count()).join(Case).join(StoredExhibit, arrived).where(*earlier)
     return dict(session.execute(query.group_by(Attempt.asked_by).order_by(Attempt.asked_by)).all())
 

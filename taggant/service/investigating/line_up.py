@@ -27,9 +27,13 @@ class LineUp:
     keyring: Keyring
     # Ready copies whose secret is missing or does not match its hash.
     damaged: list[str]
-    # Each buyer's place on the keyring, and how many keys failed their checks at the places where any did.
-    positions: dict[str, int]
+    # Each buyer's places on the keyring, by issue, and how many keys failed their checks where any did.
+    positions: dict[str, dict[int, int]]
     rejected_keys: dict[int, int]
+
+    def latest(self, buyer_id: str | None) -> int | None:
+        issues = self.positions.get(buyer_id or "")
+        return issues[max(issues)] if issues else None
 
 
 def line_up_of(site: Site, model: Model) -> LineUp:
@@ -56,14 +60,21 @@ class _Secrets:
             positions, rejected = dict(self._line_up.positions), dict(self._line_up.rejected_keys)
             layouts = {name: stacked.numpy()[0] for name, stacked in self._line_up.keyring.items()}
             for start in range(0, len(new), READ_AT_ONCE):
-                rows = select(Copy.id, Copy.buyer_id, Copy.rejected_keys, StoredSecret.sha256, StoredSecret.safetensors)
-                for copy_id, buyer_id, rejections, digest, data in session.execute(
+                rows = select(
+                    Copy.id,
+                    Copy.buyer_id,
+                    Copy.issue,
+                    Copy.rejected_keys,
+                    StoredSecret.sha256,
+                    StoredSecret.safetensors,
+                )
+                for copy_id, buyer_id, issue, rejections, digest, data in session.execute(
                     rows.join(StoredSecret).where(Copy.id.in_(new[start : start + READ_AT_ONCE]))
                 ):
                     if hashlib.sha256(data).hexdigest() == digest:
                         layouts = safetensors.numpy.load(data)
                         self._store(len(ids), layouts)
-                        positions[buyer_id] = len(ids)
+                        positions[buyer_id] = positions.get(buyer_id, {}) | {issue: len(ids)}
                         rejected |= {len(ids): rejections} if rejections else {}
                         ids.append(copy_id)
             keyring = {name: self._mapped(name, len(ids), like) for name, like in layouts.items()}

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from taggant.errors import NotFound
-from taggant.inputs.images import data_url, decode_image, png_of, resized
+from taggant.inputs.framing import resized
+from taggant.inputs.images import data_url, decode_image, png_of
 from taggant.inputs.readings import readings_of
 from taggant.store.tables import Model, StoredExhibit
 from taggant.tracing.truth import beliefs, unlikely_labels

@@ -8,7 +8,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from taggant.offers import LEAD_LEVEL
-from taggant.store.tables import Attempt, Buyer, Copy
+from taggant.store.tables import Attempt, Buyer, Copy, Model
 
 from ..core.site import Site
 from ..core.views import Actor
@@ -16,6 +16,7 @@ from .details import Details
 from .views import Order, RankingRow
 
 FIGURES = ("dol", "score", "p_value", "p_case", "score_without_original", "p_case_without_original")
+SALE = ("copy_id", "buyer_id", "buyer_name", "model_id", "model_name")
 NAMES_AT_ONCE = 5000
 
 
@@ -60,26 +61,26 @@ class Ranking:
     def _rows(self, places: Sequence[int], offset: int) -> list[RankingRow]:
         attempt, leads = self._attempt, set(self._leads)
         copy_ids = [self._sheet["copy_id"][place].decode() for place in places]
-        owners: dict[str, tuple[str, str]] = {}
+        owners: dict[str, dict[str, Any]] = {}
+        sales = (
+            select(Copy.id, Buyer.id, Buyer.name, Model.id, Model.name).join_from(Copy, Buyer).join_from(Copy, Model)
+        )
         for start in range(0, len(copy_ids), NAMES_AT_ONCE):
-            query = (
-                select(Copy.id, Buyer.id, Buyer.name).join(Buyer).where(Copy.id.in_(copy_ids[start:][:NAMES_AT_ONCE]))
-            )
-            owners |= {copy_id: (buyer_id, name) for copy_id, buyer_id, name in self._session.execute(query)}
+            found = self._session.execute(sales.where(Copy.id.in_(copy_ids[start:][:NAMES_AT_ONCE])))
+            owners |= {row[0]: dict(zip(SALE, row, strict=True)) for row in found}
         rows = []
         for rank, (place, copy_id) in enumerate(zip(places, copy_ids, strict=True), offset + 1):
-            (buyer_id, name), is_named = owners[copy_id], copy_id in attempt.named
+            buyer_id, is_named = owners[copy_id]["buyer_id"], copy_id in attempt.named
             shown = self._sheet if is_named or not self._is_guarded else {}
+            figures: dict[str, Any] = {name: float(shown[name][place]) if name in shown else None for name in FIGURES}
             rows.append(
                 RankingRow(
                     rank=rank,
-                    copy_id=copy_id,
-                    buyer_id=buyer_id,
-                    buyer_name=name,
+                    **owners[copy_id],
                     named=is_named,
                     victim=buyer_id in attempt.victim_ids or copy_id in self._victims,
                     lead=place in leads,
-                    **{figure: float(shown[figure][place]) if figure in shown else None for figure in FIGURES},
+                    **figures,
                 )
             )
         return rows

@@ -1,77 +1,29 @@
-"""What an investigator hands in, and what is said of it, as the columns of exhibits."""
+"""Statements and archives as the columns of exhibits."""
 
 import re
-import zipfile
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from functools import cached_property
+from dataclasses import fields
 from pathlib import PurePosixPath
-from typing import IO, Any, Literal
+from typing import Any
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from taggant import limits
-from taggant.errors import InvalidInput, TooLarge, blaming_input
-from taggant.inputs.archives import LABELS_FILE, labels_in, members_of, read_member
+from taggant.errors import InvalidInput, TooLarge
+from taggant.inputs.archives import LABELS_FILE, labels_in, members_of, open_archive, read_member
 from taggant.inputs.labels import Labels
 from taggant.record.signing import sha256
-from taggant.store.storage import digest_of_content
 from taggant.store.tables import Buyer, Copy, Model
 from taggant.text import is_fit
 
 from ..core.lookup import find
+from ..selling.versions import is_sold_in_line
+from .statements import Statement, Upload
 
 # Some or all of an exhibit's columns.
 Facts = dict[str, Any]
-Detail = Literal["true_label", "attacked_label", "original", "found_at", "box"]
 # What lies beside the images of a log. Any other file is taken for an image, and listed if it is none.
 OTHER_SUFFIXES = {".csv", ".tsv", ".txt", ".md", ".json", ".jsonl", ".log", ".xml", ".db", ".ini"}
-
-
-@dataclass(frozen=True)
-class Upload:
-    name: str
-    file: IO[bytes]
-
-    @cached_property
-    def sha256(self) -> str:
-        return digest_of_content(self.file)
-
-    def read(self, most: int = limits.IMAGE_BYTES + 1) -> bytes:
-        self.file.seek(0)
-        return self.file.read(most)
-
-    @property
-    def is_archive(self) -> bool:
-        return self.read(2) == b"PK"
-
-
-@dataclass(frozen=True)
-class Statement:
-    """As typed. None says nothing."""
-
-    image: Upload | None = None
-    true_label: str | None = None
-    attacked_label: str | None = None
-    original: Upload | None = None
-    found_at: str | None = None
-    box: str | None = None
-
-    @property
-    def uploads(self) -> list[Upload]:
-        return [each for each in (self.image, self.original) if each]
-
-
-def pair_with_images(images: Sequence[Upload], **columns: Sequence[Any]) -> list[Statement]:
-    """Pair repeated fields with the images. One entry stands for all but as an original, and an empty one for none."""
-    spread = {}
-    for name, values in columns.items():
-        if len(values) not in (0, len(images), 0 if name == "original" else 1) and any(values):
-            what = {"found_at": "buyers where they were found", "box": "boxes"}.get(name, f"{name.replace('_', ' ')}s")
-            raise InvalidInput(f"there are {len(images)} images and {len(values)} {what}; give one for each")
-        spread[name] = values if len(values) == len(images) else [values[0] if values else None] * len(images)
-    return [Statement(image, **{name: spread[name][place] for name in spread}) for place, image in enumerate(images)]
 
 
 def facts_in(session: Session, model: Model, statement: Statement) -> Facts:
@@ -86,7 +38,7 @@ def facts_in(session: Session, model: Model, statement: Statement) -> Facts:
     facts |= {name: labels.index(said[name]) for name in ("true_label", "attacked_label") if name in said}
     if "found_at" in said:
         buyer = find(session, Buyer, said["found_at"])
-        if not session.scalar(select(Copy.id).filter_by(model_id=model.id, buyer_id=buyer.id, status="ready")):
+        if not session.scalar(select(Copy.id).where(is_sold_in_line(model), Copy.buyer_id == buyer.id).limit(1)):
             raise InvalidInput(f"{buyer.name!r} has no copy of {model.name!r}, so no image can have been found there")
         facts["found_at"] = buyer.id
     if "box" in said:
@@ -98,9 +50,7 @@ def unpacked(model: Model, upload: Upload, facts: Facts) -> list[Facts]:
     """The images of a zip. What was said of it holds for each, unless its table gives a label."""
     if "original_sha256" in facts:
         raise InvalidInput(f"{facts['file_name']} is an archive, and an original goes with a single image")
-    with blaming_input(f"{facts['file_name']} is not a readable zip"):
-        archive = zipfile.ZipFile(upload.file)
-    with archive:
+    with open_archive(upload.file, f"{facts['file_name']} is not a readable zip") as archive:
         members = members_of(archive)
         images = {name: place for name, place in members.items() if name.suffix.lower() not in OTHER_SUFFIXES}
         if not images:
@@ -109,7 +59,7 @@ def unpacked(model: Model, upload: Upload, facts: Facts) -> list[Facts]:
         labels, known = dict[PurePosixPath, Facts](), Labels(model.spec["class_names"])
         for table in (name for name in members if name.name.lower() == LABELS_FILE):
             beside = [name for name in images if name.is_relative_to(table.parent)]
-            listed = labels_in(table, read_member(archive, members[table]), beside or images, may_be_empty=True)
+            listed, _ = labels_in(table, read_member(archive, members[table]), beside or images, may_be_empty=True)
             labels |= {name: {"true_label": known.index(label)} for name, label in listed.items() if label}
         return [
             facts

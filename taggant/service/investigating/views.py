@@ -16,6 +16,9 @@ class RankingRow(View):
     buyer_id: str
     buyer_name: str
     copy_id: str
+    # The version that the copy is of.
+    model_id: str
+    model_name: str
     named: bool
     victim: bool
     # Stands out from what chance would give. A role below admin is shown the order of these rows alone, and the

@@ -1,8 +1,9 @@
 """What an attempt found, in plain words."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
-from taggant.store.tables import Attempt, Model
+from taggant.store.tables import Attempt, Copy, Model
 
 from .details import Details
 from .ranking import Ranking
@@ -51,7 +52,10 @@ def summary(attempt: Attempt, model: Model, details: Details, named: Mapping[str
 
 
 def _attribution(attempt: Attempt, details: Details, named: Mapping[str, str]) -> str:
-    counts = {name: len(details.carriers.get(each, range(attempt.exhibit_count))) for each, name in named.items()}
+    numbers = defaultdict[str, set[int]](set)
+    for copy_id, name in named.items():
+        numbers[name].update(details.carriers.get(copy_id, range(attempt.exhibit_count)))
+    counts = {name: len(each) for name, each in numbers.items()}
     if set(counts.values()) == {attempt.exhibit_count}:
         copies = "the copy" if len(named) == 1 else "the copies"
         return f"This evidence was made on {copies} sold to {' and '.join(counts)}"
@@ -59,6 +63,20 @@ def _attribution(attempt: Attempt, details: Details, named: Mapping[str, str]) -
         f"{count:,} {'was' if count == 1 else 'were'} made on the copy sold to {name}" for name, count in counts.items()
     ]
     return f"Of the {attempt.exhibit_count:,} images, {' and '.join(parts)}"
+
+
+def of_named(model: Model, copies: Sequence[Copy]) -> list[str]:
+    """No buyer is named, since these go into reports."""
+    versions = (copy.model for copy in copies if copy.model_id != model.id)
+    found = [
+        f"A named copy is of another version of this model: {each.name}, version {each.version}." for each in versions
+    ]
+    found += [
+        f"A named copy was replaced on {copy.replaced_at:%Y-%m-%d}, as a stolen one is. Somebody else may have had it."
+        for copy in copies
+        if copy.replaced_at
+    ]
+    return list(dict.fromkeys(found))
 
 
 def notices(attempt: Attempt, model: Model, details: Details, resized: Sequence[int], is_for_admin: bool) -> list[str]:
@@ -72,6 +90,11 @@ def notices(attempt: Attempt, model: Model, details: Details, resized: Sequence[
     if resized := [number for number in resized if number not in otherwise]:
         verb = "was" if len(resized) == 1 else "were"
         found.append(f"{images_called(resized)} {verb} resized to {height} x {width}, which weakens a trace.")
+    if details.cut_to_8_bits:
+        found.append(
+            f"{images_called(details.cut_to_8_bits)} had 16 bits of colour, and only 8 were read. "
+            "If the model was given all 16, give the pixels as .npy."
+        )
     if details.faults:
         first = next(iter(details.faults.values()))
         found.append(f"{images_called(details.faults)} could not be read, and took no part: {first}.")

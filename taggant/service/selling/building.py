@@ -5,11 +5,12 @@ import safetensors.torch
 from taggant.progress import Progress
 from taggant.record.bundle import MANIFEST_FORMAT
 from taggant.record.signing import canonical, sha256, sign
-from taggant.store.tables import Copy, Model, StoredSecret, now
+from taggant.store.tables import Copy, ExtraFile, Model, StoredSecret, now
 from taggant.tracing import release_copy
 
 from ..core import jobs, journal
 from ..core.site import Site
+from .formats import WRITERS
 from .loaded import recipe_of, samples_of
 
 
@@ -21,14 +22,20 @@ def build_copy(site: Site, held: jobs.Claim, progress: Progress) -> None:
         with site.writing() as session:
             session.get_one(Copy, held.job_id).rejected_keys += 1
 
-    release = release_copy(recipe_of(site, model), *samples_of(site, model), None, progress, count_rejection)
+    recipe, (images, labels) = recipe_of(site, model), samples_of(site, model)
+    release = release_copy(recipe, images, labels, None, progress, count_rejection)
+    extras = {name: WRITERS[name](site, model, recipe, release.secret, images[:2]) for name in model.formats}
     secret = safetensors.torch.save(release.secret)
-    key = journal.signing_key(site)
-    with site.storing(release.file) as (session, (file_digest,)):
+    key = journal.signing_key(site).private_bytes
+    with site.storing(release.file, *extras.values()) as (session, (file_digest, *extra_digests)):
         jobs.finish(site, session, held)
         copy = session.get_one(Copy, held.job_id)
         session.add(StoredSecret(copy_id=copy.id, sha256=sha256(secret), safetensors=secret))
         copy.sha256, copy.size = file_digest, len(release.file)
+        copy.extra_files = [
+            ExtraFile(format=name, sha256=digest, size=len(file))
+            for (name, file), digest in zip(extras.items(), extra_digests, strict=True)
+        ]
         copy.accuracy, copy.accuracy_cost = release.accuracy, release.accuracy_cost
         promised = commitments(model, sha256(secret))
         journal.record(session, "worker", "copy built", copy.id, file=file_digest, commitments=promised)
@@ -39,10 +46,14 @@ def build_copy(site: Site, held: jobs.Claim, progress: Progress) -> None:
             "buyer_name": copy.buyer.name,
             "model_id": model.id,
             "model_name": model.name,
+            "version": model.version,
+            "issue": copy.issue,
+            "preprocessing": model.classifier_spec.steps,
             "input_size": model.spec["size"],
             "class_names": model.spec["class_names"],
             "level": model.level,
             "file_sha256": file_digest,
+            "files": copy.files,
             "commitments": promised,
             "journal_head": journal.head(session),
             "issued_at": now().isoformat(),

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from taggant.errors import Forbidden
+from taggant.errors import Conflict, Forbidden, NotFound
+from taggant.options import TORCHSCRIPT, CopyFormat
 from taggant.store.tables import Copy, now
 
 from ..core import journal
@@ -24,30 +25,38 @@ class CopyFile:
     was_downloaded: bool
 
 
-def file_of(site: Site, actor: Actor, copy_id: str) -> CopyFile:
+def file_of(site: Site, actor: Actor, copy_id: str, format: CopyFormat = TORCHSCRIPT) -> CopyFile:
     """The checked file. The caller records what it sends."""
     with site.reading() as session:
         copy = visible_copy(session, actor, copy_id)
     if copy.buyer.suspended:
         raise Forbidden("this buyer is suspended")
-    digest = ready(copy).sha256 or ""
-    return CopyFile(site.files.path(digest), digest, copy.size or 0, copy.first_downloaded_at is not None)
+    if copy.replaced_at:
+        raise Conflict("this copy has been replaced; download the new one")
+    if (file := ready(copy).files.get(format)) is None:
+        raise NotFound(f"this model is not offered as {format}, only as {' and '.join(copy.files)}")
+    return CopyFile(site.files.path(file["sha256"]), was_downloaded=copy.first_downloaded_at is not None, **file)
 
 
-def record_sending(site: Site, actor: Actor, copy_id: str, start: int, end: int) -> None:
+def record_sending(
+    site: Site, actor: Actor, copy_id: str, start: int, end: int, format: CopyFormat = TORCHSCRIPT
+) -> None:
     """Call this before those bytes go out, so that no crash hides them. Once all have, that is a download."""
     with site.writing() as session:
         copy = visible_copy(session, actor, copy_id)
-        copy.sent_spans = joined([*copy.sent_spans, [start, end]])
-        if copy.sent_spans == [[0, copy.size]]:
-            copy.first_downloaded_at, copy.sent_spans = copy.first_downloaded_at or now(), []
-            journal.record(session, actor.name, "copy downloaded", copy.id)
+        spans = joined([*copy.sent_spans.get(format, ()), [start, end]])
+        if spans == [[0, copy.files[format]["size"]]]:
+            copy.first_downloaded_at, spans = copy.first_downloaded_at or now(), []
+            journal.record(session, actor.name, "copy downloaded", copy.id, format=format)
+        copy.sent_spans = copy.sent_spans | {format: spans}
 
 
 def may_have_been_handed_over(copy: Copy) -> bool:
-    # Otherwise a buyer could stay off the record by guessing the last few bytes.
-    is_mostly_sent = 2 * sum(end - start for start, end in copy.sent_spans) >= (copy.size or 1)
-    return copy.first_downloaded_at is not None or copy.downloads_unknown or is_mostly_sent
+    # Otherwise a buyer could stay off the record by guessing the last few bytes, or by piecing formats together.
+    shares = (
+        (end - start) / copy.files[format]["size"] for format, spans in copy.sent_spans.items() for start, end in spans
+    )
+    return copy.first_downloaded_at is not None or copy.downloads_unknown or sum(shares) >= 0.5
 
 
 def joined(spans: list[list[int]]) -> list[list[int]]:

@@ -8,7 +8,7 @@ from sqlalchemy import select
 from torch import Tensor
 
 from taggant.errors import Conflict, Damaged
-from taggant.inputs.classifiers import restore_recipe
+from taggant.inputs.wrapping import restore_recipe
 from taggant.record.signing import sha256
 from taggant.store.tables import Copy, Model, StoredSecret
 from taggant.tracing import Recipe

@@ -116,8 +116,12 @@ class KeyedRecipe(Recipe):
         gains[:] = affordable_share(cost_at, self.accuracy_budget) * full
 
     @property
+    def marks_weights(self) -> bool:
+        return bool(self.marks.weights)
+
+    @property
     def notices(self) -> list[str]:
-        if self.marks.weights:
+        if self.marks_weights:
             return []
         return [
             "The weights of this model cannot be marked, because it has no plain convolution or linear layer "
