@@ -2,7 +2,7 @@
 FROM python:3.11-slim AS dependencies
 # Only this file comes first, so that a change to the source does not download torch again.
 COPY pyproject.toml /source/
-RUN python -c "import tomllib; print(*tomllib.load(open('/source/pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" > /tmp/requirements.txt \
+RUN python -c "import tomllib; project = tomllib.load(open('/source/pyproject.toml', 'rb'))['project']; print(*project['dependencies'], *project['optional-dependencies']['transformers'], sep='\n')" > /tmp/requirements.txt \
     && python -m venv /opt/taggant \
     && /opt/taggant/bin/pip install --no-cache-dir --requirement /tmp/requirements.txt
 

@@ -20,7 +20,7 @@ from taggant.tracing import torchscript
 from .stories import bearing, register, sell_and_attack, unique
 
 
-@pytest.fixture(scope="module", params=["embedded", "scaled"])
+@pytest.fixture(scope="module", params=[pytest.param("embedded", marks=pytest.mark.slow), "scaled"])
 def seller(request):
     return request.getfixturevalue(request.param).seller
 

@@ -353,6 +353,8 @@ def test_new_tokens_outlast_a_reload_and_a_changed_file_is_named(sign_in, tmp_pa
     page.goto("buyers")
     file.write_text("name")
     page.get_by_label("Or a CSV").set_input_files(file)
+    # The browser notes a file's time when it first looks at it.
+    assert page.get_by_label("Or a CSV").evaluate("input => input.files[0].size") == 4
     # Past what any other form may send.
     file.write_text(
         "".join(f"{name},{name}-id,{'x' * 120_000}\n" for name in names).join(["name,external_id,notes\n", ""])

@@ -196,7 +196,7 @@ def test_a_new_recipe_names_the_library_that_drifted(expected, monkeypatch):
     files = site.files.get(model.network_file), dump_recipe(recipe_of(site, model))
     restore_recipe(model.classifier_spec, *files)
     timm_builds_otherwise(monkeypatch, act_layer="silu")
-    monkeypatch.setattr("taggant.tracing.catalog.version", {"timm": "99", "torch": "x", "torchvision": "y"}.get)
+    monkeypatch.setattr("taggant.tracing.catalog._versions", lambda: {"timm": "99", "torch": "x", "torchvision": "y"})
     with pytest.raises(Drifted, match=f"classifier gives other outputs.*timm is 99 and was {timm.__version__}"):
         restore_recipe(model.classifier_spec, *files)
 
@@ -233,3 +233,13 @@ def test_an_old_model_remembers_its_old_cases_and_they_can_be_corrected(opened, 
     corrected = taggant("cases", "correct", old["id"], "--exhibit", 2, "--withdraw", "--json")
     assert (corrected["attempt"], corrected["changes"]) == (3, ["Image 2: withdrawn."])
     assert taggant("cases", "exhibits", old["id"], "--attempt", 2, "--json")["total"] == 2
+
+
+def test_old_names_with_invisible_letters_are_each_still_found(expected, taggant):
+    names = {"twin": "acme\u200b", "alone": "so\u00adlo"}
+    with closing(sqlite3.connect("home/taggant.db")) as database, database:
+        rows = [(key, name, name) for key, name in names.items()]
+        columns = "id, name, name_key, suspended, created_at"
+        database.executemany(f"INSERT INTO buyers ({columns}) VALUES (?, ?, ?, 0, '2027-01-01 00:00:00')", rows)
+    found = [taggant("buyers", "suspend", name, "--json") for name in (*names.values(), "solo", "acme")]
+    assert [each["id"] for each in found[:3]] == ["twin", "alone", "alone"] and found[3]["name"] == "acme"

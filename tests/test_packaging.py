@@ -99,7 +99,7 @@ def test_the_image_installs_dependencies_before_the_source_on_the_oldest_python(
     assert lines.index("--requirement") < lines.index("COPY . ") < lines.index("--no-deps")
     assert project["requires-python"].startswith(">=" + re.search(r"python:([\d.]+)", lines)[1])
     listing = re.search('python -c "(.*?)" >', lines)[1].replace("/source", str(ROOT))
-    assert run(sys.executable, "-c", listing).splitlines() == project["dependencies"]
+    assert run(sys.executable, "-c", listing).splitlines() == [*project["dependencies"], "transformers>=5"]
 
 
 def test_composes_own_commands_and_settings_run_the_service(from_wheel, digits, tmp_path):
