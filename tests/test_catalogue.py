@@ -11,6 +11,7 @@ from taggant.demo.buyer import forge
 from taggant.demo.digits import NAMES
 from taggant.errors import Conflict, InvalidInput, TaggantError
 from taggant.inputs.own_networks import described_weights, description_in
+from taggant.record.rescoring import rescore
 from taggant.record.signing import public_pem, sha256
 from taggant.record.verification import verify_bundle
 from taggant.service.core.site import Site
@@ -66,9 +67,13 @@ def test_an_attack_on_version_1_is_traced_from_version_2(seller, digits, tmp_pat
     case = seller.trace(second["id"], images, labels, found_at=newcomer["buyer_id"])
     best = case["ranking"][0]
     assert (case["named"], best["copy_id"], case["candidates"]) == ([culprit["buyer_id"]], culprit["id"], 6)
-    assert best["p_case"] >= 2 * 6 * best["p_value"] and "version 1" in case["notices"][0]
+    assert "version 1" in case["notices"][0]
     assert differences(seller, case, culprit, tmp_path) == []
-    described = json.loads(zipfile.ZipFile(tmp_path / "bundle").read("case.json"))
+    bundle = zipfile.ZipFile(tmp_path / "bundle")
+    files = {name: bundle.read(name) for name in bundle.namelist()}
+    # An arbiter pays for all six copies, and so must the case.
+    described = json.loads(files["case.json"])
+    assert rescore(described, files)[1]["p_case"] / best["p_case"] == pytest.approx(1, abs=0.2)
     assert described["classifier"]["class_names"][described["exhibits"][0]["true_label"]] == NAMES[9 - labels[0]]
 
     # Version 1 remembers what was scored in a case on version 2.

@@ -151,6 +151,13 @@ def test_a_folder_that_would_be_misread_is_refused(cause, folder):
         open_network(None, folder, trusted=True)
 
 
+def test_a_configuration_cannot_name_code_to_fetch(folder):
+    changed_config(
+        folder, _attn_implementation_internal="somebody/kernel", more={"attn_implementation": "somebody/kernel"}
+    )
+    assert b"somebody/kernel" not in open_network(None, folder, trusted=True).stored
+
+
 def test_weights_are_sold_alone_only_if_they_are_marked_and_offered(taggant, digits, tmp_path):
     options = ["--file", digits.model, "--samples", digits.samples]
     with pytest.raises(InvalidInput, match="does not mark the weights"):
