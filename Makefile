@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# A file's tests share servers, so they stay in one process.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 .PHONY: install demo test test-slow lint
 
@@ -14,11 +16,11 @@ demo: install
 	$(BIN)/taggant demo
 
 test: install
-	$(BIN)/pytest
+	$(PYTEST)
 
 # Every fault on both deployments, and the larger models.
 test-slow: install
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow
 
 lint: install
 	$(BIN)/ruff check

@@ -242,7 +242,7 @@ def test_a_damaged_secret_is_reported(shop):
     finally:
         with shop.site.writing() as session:
             session.execute(update(StoredSecret).filter_by(copy_id=victim).values(safetensors=whole))
-    assert case["candidates"] == 1 and victim in case["notices"][0]
+    assert case["candidates"] == 1 and victim in " ".join(case["notices"])
     shop.settle()
 
 

@@ -36,7 +36,7 @@ def test_an_interrupted_registration_gives_up_its_name(blow, taggant, digits):
 
 
 def test_interrupted_orders_and_traces_are_finished_by_the_next_command(taggant, digits, tmp_path, monkeypatch):
-    def interrupt(*_):
+    def interrupt(*_, **options):
         raise KeyboardInterrupt
 
     taggant("models", "add", "m", "--file", digits.model, "--samples", digits.samples)

@@ -16,7 +16,7 @@ def inputs(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("task", ["cifar10", "gtsrb"])
+@pytest.mark.parametrize("task", ["cifar10", pytest.param("gtsrb", marks=pytest.mark.slow)])
 def test_pgd_is_traced_among_1000_with_and_without_the_tracer(task, inputs, taggant, tmp_path):
     command = ["evaluate", "--file", inputs / f"{task}.pt", "--samples", inputs / f"{task}-seller.npz", "--json"]
     command += ["--output", tmp_path / "run", "--attack", "pgd", "--experiment", "tracing", "--examples", 20]
