@@ -39,11 +39,12 @@ class Sale:
         return seller.trace(self.model["id"], [f.png for f in chosen], [f.true_label for f in chosen], **fields)
 
 
-def sell_and_attack(seller, digits, buyers=3):
+def sell_and_attack(seller, digits, buyers=3, attack="pgd", budget=None):
+    """Keys are drawn afresh, and every PGD example is strong evidence whichever is drawn."""
     model = register(seller, digits)
     copies = [seller.sell(model["id"], unique("buyer")) for _ in range(buyers)]
     file = seller.download(copies[0])
-    return Sale(model, copies, file, forge(file, "hopskipjump", digits.images, digits.labels, 5, budget=2500))
+    return Sale(model, copies, file, forge(file, attack, digits.images, digits.labels, 5, budget))
 
 
 def stretched(forgery):
@@ -60,7 +61,7 @@ def log_of(digits, forgeries, folder, clean=100):
 
 def end_to_end(seller, investigator, digits):
     """The two clients may talk to different servers of one deployment."""
-    sale = sell_and_attack(seller, digits)
+    sale = sell_and_attack(seller, digits, attack="hopskipjump", budget=2500)
     culprit, other = sale.copies[:2]
     assert sale.model["accuracy"] > 90
     assert hashlib.sha256(sale.file).hexdigest() == culprit["sha256"] != other["sha256"]

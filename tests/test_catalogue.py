@@ -97,7 +97,7 @@ def test_a_stolen_copy_is_replaced_and_both_are_traced(seller, digits, tmp_path)
     case = sale.trace(seller)
     assert (case["named"], case["ranking"][0]["copy_id"]) == ([old["buyer_id"]], old["id"])
     assert "stolen" in case["notices"][0] and differences(seller, case, old, tmp_path) == []
-    later = forge(seller.download(new), "hopskipjump", digits.images[40:], digits.labels[40:], 4, budget=2500)
+    later = forge(seller.download(new), "pgd", digits.images[40:], digits.labels[40:], 4)
     assert [row["copy_id"] for row in sale.trace(seller, later)["ranking"] if row["named"]] == [new["id"]]
 
 

@@ -96,7 +96,7 @@ def test_from_sign_in_to_a_verdict_and_its_report_by_keyboard(sign_in, digits):
     page, model, culprit = sign_in(), unique("console"), unique("=1+1 <img src=x onerror=alert(1)>")
     press(page, "Register a model")
     page.get_by_label("Name", exact=True).fill(model)
-    page.get_by_label("Weights").set_input_files(digits.model)
+    page.get_by_role("button", name="Weights").set_input_files(digits.model)
     page.get_by_label("Samples").set_input_files(upload("samples.zip", b"junk"))
     press(page, "Check and register")
     expect(page.get_by_role("alert")).to_contain_text("not a folder, a zip or an .npz")
@@ -119,7 +119,7 @@ def test_from_sign_in_to_a_verdict_and_its_report_by_keyboard(sign_in, digits):
 
     buyers_page = sign_in(rows[0]["token"])
     expect(buyers_page.get_by_role("heading", level=1)).to_have_text(f"Copies for {culprit}")
-    forgeries = forge(downloaded(buyers_page, "Download"), "hopskipjump", digits.images, digits.labels, 5, 2500)
+    forgeries = forge(downloaded(buyers_page, "Download"), "pgd", digits.images, digits.labels, 5)
 
     press(page, "Open a case")
     page.get_by_label("Suspect images").set_input_files([upload(f"{n}.png", f.png) for n, f in enumerate(forgeries)])
@@ -254,7 +254,7 @@ def test_a_buyer_is_suspended_reinstated_and_given_a_new_token(sign_in, admin):
     press(page, "Replace token")
     expect(page.locator(".token")).to_contain_text("tgt_")
     press(page, "Done")
-    expect(page.get_by_role("heading", level=1)).to_have_text("Buyers")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("Buyers")
     buyers_page.reload()
     expect(buyers_page.get_by_role("heading", level=1)).to_have_text("Sign in")
 

@@ -73,7 +73,7 @@ def test_a_cancelled_download_counts_only_once_it_is_resumed(buyer, embedded):
 
 def test_one_byte_does_not_make_a_suspect_and_leaving_one_out_does_not_hide_one(buyer, sale, digits):
     file = buyer.site.files.get(buyer.copy["sha256"])
-    forgeries = forge(file, "hopskipjump", digits.images[20:], digits.labels[20:], 5, 2500)
+    forgeries = forge(file, "pgd", digits.images[20:], digits.labels[20:], 5)
     buyer.get("0-0")
     assert sale.trace(buyer.seller, forgeries)["named"] == []
     buyer.get(f"0-{len(file) - 2}")

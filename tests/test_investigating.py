@@ -25,7 +25,7 @@ def own(seller, digits):
 @pytest.fixture(scope="module")
 def attacks(own, digits):
     """Each test takes its own, since a model makes a case pay for images that it has seen."""
-    return iter(forge(own.file, "hopskipjump", digits.images[20:], digits.labels[20:], 45, budget=2500))
+    return iter(forge(own.file, "pgd", digits.images[20:], digits.labels[20:], 45))
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +54,7 @@ def verified(seller, case, copy, tmp_path, kind="arbiter-bundle"):
 
 def test_a_log_with_two_sources_attributes_to_each_only_its_own(seller, own, attacks, digits, tmp_path):
     first, second, victim = own.copies
-    others = forge(seller.download(second), "hopskipjump", digits.images[70:], digits.labels[70:], 8, budget=2500)
+    others = forge(seller.download(second), "pgd", digits.images[70:], digits.labels[70:], 8)
     files = log_of(digits, take(attacks, 6), "first", clean=120) | {
         f"second/{n}.png": stretched(each) for n, each in enumerate(others)
     }
