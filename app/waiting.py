@@ -19,13 +19,17 @@ Wait = Annotated[
 Waited = TypeVar("Waited", ModelView, CopyView, CaseView)
 # A job may end in any process, so the database is asked: less often as the wait goes on.
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.03, 1.0
+# A large case is slow to read, and waiting must not take a core from the job.
+RESTS_PER_READ = 20
 
 
 async def once_ended(read: Callable[[], Waited], seconds: float) -> Waited:
     """Holds no thread or connection while it waits."""
-    started = time.monotonic()
+    started = asked = time.monotonic()
     while (view := await run_in_threadpool(read)).status in UNFINISHED:
         if (waited := time.monotonic() - started) >= seconds:
             break
-        await anyio.sleep(min(max(SHORTEST_PAUSE, waited / 10), LONGEST_PAUSE, seconds - waited))
+        rest = RESTS_PER_READ * (time.monotonic() - asked)
+        await anyio.sleep(min(max(SHORTEST_PAUSE, waited / 10, rest), LONGEST_PAUSE, seconds - waited))
+        asked = time.monotonic()
     return view

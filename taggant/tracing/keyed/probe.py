@@ -25,6 +25,9 @@ TRUTH_DOUBT = 0.15
 MOST_SELECTION = 100_000
 # The chance of being fooled is worked out to first order. This stretch of the gap covers what that misses.
 GAP_STRETCH = 1.25
+# Reading the weights' marks takes most of the time. A log skips it where the true label leads by this much of the
+# unmarked scores, since such an image hardly ever fools a victim.
+SAFE_LEAD = 0.3
 
 
 @dataclass(frozen=True)
@@ -75,24 +78,24 @@ class Prober:
         """Either all of them have a true label or none has, and likewise an original."""
         said, first = torch.tensor([each.said for each in sightings]), sightings[0]
         images = torch.stack([each.reading.image for each in sightings])
-        with self.marks.differentiable():
-            logits = self.classifier(images)
-            scores = minmax(logits.detach())
-            if first.exhibit.true_label is not None:
-                truths = torch.tensor([[each.exhibit.true_label] for each in sightings])
-                truth_shares = torch.ones(truths.shape)
-            else:
-                believed = beliefs(lambda pixels: minmax(predict(self.classifier, pixels)), images, scores)
-                amounts, truths = believed.topk(min(2, labels_tried))
-                truth_shares = _shares(amounts / TRUTH_DOUBT)
-            labels, shares = _labels_to_try(scores, truths, said, labels_tried // truths.shape[1])
-            against = truths.repeat_interleave(labels.shape[1] // truths.shape[1], 1)
-            pairs = functional.one_hot(torch.stack([against, labels], 2), scores.shape[1]).float()
-            bands, contrasts = self.features(images), pairs.diff(dim=2)[:, :, 0]
-            vectors, changed = self._directions(bands, logits, contrasts), None
-            if first.reading.original is not None:
-                originals = torch.stack([each.reading.original for each in sightings])  # type: ignore[misc]
-                changed = vectors - self._directions(self.features(originals), self.classifier(originals), contrasts)
+        logits = predict(self.classifier, images)
+        scores = minmax(logits)
+        if first.exhibit.true_label is not None:
+            truths = torch.tensor([[each.exhibit.true_label] for each in sightings])
+            truth_shares = torch.ones(truths.shape)
+        else:
+            believed = beliefs(lambda pixels: minmax(predict(self.classifier, pixels)), images, scores)
+            amounts, truths = believed.topk(min(2, labels_tried))
+            truth_shares = _shares(amounts / TRUTH_DOUBT)
+        labels, shares = _labels_to_try(scores, truths, said, labels_tried // truths.shape[1])
+        against = truths.repeat_interleave(labels.shape[1] // truths.shape[1], 1)
+        pairs = functional.one_hot(torch.stack([against, labels], 2), scores.shape[1]).float()
+        bands, contrasts = self.features(images), pairs.diff(dim=2)[:, :, 0]
+        is_suspect = ((contrasts[:, 0] * scores).sum(1) > -SAFE_LEAD) | (labels_tried > 1)
+        vectors, changed = self._directions(images, bands, contrasts, is_suspect), None
+        if first.reading.original is not None:
+            originals = torch.stack([each.reading.original for each in sightings])  # type: ignore[misc]
+            changed = vectors - self._directions(originals, self.features(originals), contrasts, is_suspect)
         prices = -(shares * truth_shares[..., None]).log().flatten(1) + torch.tensor(
             [[each.price] for each in sightings]
         )
@@ -108,7 +111,7 @@ class Prober:
             way=column([zlib.crc32(each.reading.name.encode()) for each in sightings]),
             vectors=_unit(vectors),
             price=prices.flatten(),
-            selection=self._selection(logits.detach(), labels, vectors.norm(dim=3) * self.gains).flatten(),
+            selection=self._selection(logits, labels, vectors.norm(dim=3) * self.gains).flatten(),
             is_likeliest=(torch.arange(labels.shape[1]) == 0).repeat(len(labels)),
             is_testable=is_testable,
             is_confirmed=is_testable & (labels.flatten() == answers),
@@ -121,10 +124,15 @@ class Prober:
         readouts = _read_by(bands * self.gains[:-1, None], pairs.flatten(1, 2)).reshape(len(guesses), 2, -1)
         return Probed(guesses, changes, readouts)
 
-    def _directions(self, bands: Tensor, logits: Tensor, contrasts: Tensor) -> Tensor:
+    def _directions(self, images: Tensor, bands: Tensor, contrasts: Tensor, is_suspect: Tensor) -> Tensor:
         """The keys that would raise each weighted sum of an image's scores: (images, contrasts, channels, length)."""
-        weights = [self.marks.directions((logits * each).sum(1), bands.shape[-1]) for each in contrasts.unbind(1)]
-        return torch.cat([_read_by(bands, contrasts), torch.stack(weights, 1)[:, :, None]], 2)
+        weights = torch.zeros(*contrasts.shape[:2], 1, length := bands.shape[-1])
+        if is_suspect.any():
+            with self.marks.differentiable():
+                logits = self.classifier(images[is_suspect])
+                for place, each in enumerate(contrasts[is_suspect].unbind(1)):
+                    weights[is_suspect, place, 0] = self.marks.directions((logits * each).sum(1), length)
+        return torch.cat([_read_by(bands, contrasts), weights], 2)
 
     def _selection(self, logits: Tensor, labels: Tensor, spreads: Tensor) -> Tensor:
         scores, reach = minmax(logits), (logits.amax(1, True) - logits.amin(1, True)).clamp_min(1e-12)
