@@ -52,16 +52,17 @@ def test_two_attackers_are_both_named(keyed, keyring, attacked, exhibits):
     assert sorted(trace(keyed, exhibits + others, keyring).named) == [0, 1]
 
 
-def test_a_log_reads_the_weights_marks_wherever_a_copy_may_be_fooled(keyed, keyring, digits):
-    images, labels, copy = digits.images[:8], digits.labels[:8], keyed.build(secret_at(keyring, 0))
-    examples = attack("pgd", copy.classifier, images, labels, 0, 20).images
-    shown = torch.cat([examples, images])
-    sightings = [Sighting(place, Exhibit(image, int(labels[place % 8])), 0, None) for place, image in enumerate(shown)]
-    in_log, in_case = (keyed.probe(sightings, tried).images for tried in (1, 4))
-    in_case = in_case.rows(in_case.is_likeliest)
-    is_read = in_log.vectors[:, -1].any(1)
-    assert is_read[:8].all() and not is_read.all() and in_case.vectors[:, -1].any(1).all()
-    assert torch.allclose(in_log.vectors[is_read], in_case.vectors[is_read], atol=2e-3)
+def test_a_log_skips_the_weights_marks_only_for_images_known_to_be_harmless(keyed, exhibits):
+    def marks_read(answer_to, labels_tried):
+        sightings = [Sighting(place, each, 0, answer_to(each.true_label)) for place, each in enumerate(exhibits)]
+        guesses = keyed.probe(sightings, labels_tried).images
+        return guesses.vectors[guesses.is_likeliest, -1]
+
+    # The unmarked classifier is sure of these, though they fool a copy.
+    assert not marks_read(lambda true: true, 1).any()
+    assert marks_read(lambda true: true, 4).any(1).all()
+    for answer_to in (lambda true: None, lambda true: (true + 1) % 10):
+        assert torch.allclose(marks_read(answer_to, 1), marks_read(answer_to, 4), atol=2e-3)
 
 
 def test_repeats_and_near_repeats_count_once(keyed, keyring, exhibits):

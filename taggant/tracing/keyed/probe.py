@@ -25,8 +25,8 @@ TRUTH_DOUBT = 0.15
 MOST_SELECTION = 100_000
 # The chance of being fooled is worked out to first order. This stretch of the gap covers what that misses.
 GAP_STRETCH = 1.25
-# Reading the weights' marks takes most of the time. A log skips it where the true label leads by this much of the
-# unmarked scores, since such an image hardly ever fools a victim.
+# Reading the weights' marks takes most of the time. A log skips it for an image that the deployment is known to have
+# got right, if the true label leads by this much of the unmarked scores. A lead alone does not show that.
 SAFE_LEAD = 0.3
 
 
@@ -46,9 +46,9 @@ class Sighting:
 
     @property
     def said(self) -> int:
-        """The wrong label that a fooled model gave, or -1."""
+        """The label that the deployment gave, or -1 if that is not known."""
         label = self.answer if self.exhibit.attacked_label is None else self.exhibit.attacked_label
-        return -1 if label is None or label == self.exhibit.true_label else label
+        return -1 if label is None else label
 
     @property
     def price(self) -> float:
@@ -91,7 +91,8 @@ class Prober:
         against = truths.repeat_interleave(labels.shape[1] // truths.shape[1], 1)
         pairs = functional.one_hot(torch.stack([against, labels], 2), scores.shape[1]).float()
         bands, contrasts = self.features(images), pairs.diff(dim=2)[:, :, 0]
-        is_suspect = ((contrasts[:, 0] * scores).sum(1) > -SAFE_LEAD) | (labels_tried > 1)
+        is_near_boundary = (contrasts[:, 0] * scores).sum(1) > -SAFE_LEAD
+        is_suspect = (said != truths[:, 0]) | is_near_boundary | (labels_tried > 1)
         vectors, changed = self._directions(images, bands, contrasts, is_suspect), None
         if first.reading.original is not None:
             originals = torch.stack([each.reading.original for each in sightings])  # type: ignore[misc]
