@@ -6,11 +6,13 @@ import zipfile
 
 import pytest
 from PIL import ExifTags, Image, ImageOps
+from sqlalchemy import update
 
 from taggant.demo.buyer import forge
 from taggant.errors import TaggantError
 from taggant.inputs.images import decode_image, png_of
 from taggant.record.verification import verify_bundle
+from taggant.store.tables import Model
 
 from .pictures import saved, zipped
 from .stories import bearing, log_of, sell_and_attack, stretched, unique
@@ -89,6 +91,9 @@ def test_a_log_with_two_sources_attributes_to_each_only_its_own(seller, own, att
 
 def test_a_log_is_kept_in_a_bucket_and_scanned_by_a_worker(scaled, digits):
     sale = sell_and_attack(scaled.seller, digits, buyers=2)
+    # A quick machine would scan it within the request.
+    with scaled.site().writing() as session:
+        session.execute(update(Model).filter_by(id=sale.model["id"]).values(seconds_an_image=1))
     files = {
         "image": zipped(
             log_of(digits, sale.forgeries, "bad") | {f"again/{n}.png": png_of(digits.images[0]) for n in range(9000)}
