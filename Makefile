@@ -3,7 +3,7 @@ BIN := .venv/bin
 # A file's tests share servers, so they stay in one process.
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: install demo test test-slow lint
+.PHONY: install demo test test-slow test-gpu lint
 
 install: .venv/installed
 
@@ -21,6 +21,9 @@ test: install
 # Every fault on both deployments, and the larger models.
 test-slow: install
 	$(PYTEST) -m slow
+
+test-gpu: install
+	$(PYTEST) -m gpu
 
 lint: install
 	$(BIN)/ruff check
