@@ -18,10 +18,11 @@ Architecture = Literal["small", "resnet18", "vgg16", "resnet50", "vgg19"]
 NetworkKind = Literal["taggant", "torchvision", "timm", "transformers", "torchscript", "pt2"]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
 # What a buyer may get beside TorchScript.
-ExtraFormat = Literal["safetensors"]
+ExtraFormat = Literal["onnx", "pt2", "safetensors"]
 CopyFormat = Literal["torchscript", ExtraFormat]
 TORCHSCRIPT: CopyFormat = "torchscript"
-SUFFIXES: dict[str, str] = {TORCHSCRIPT: ".pt", "safetensors": ".safetensors"}
+WEIGHTS_ALONE: ExtraFormat = "safetensors"
+SUFFIXES: dict[str, str] = {TORCHSCRIPT: ".pt", "onnx": ".onnx", "pt2": ".pt2", WEIGHTS_ALONE: ".safetensors"}
 Side = Annotated[int, Field(ge=limits.SMALLEST_SIDE, le=limits.LARGEST_SIDE)]
 ResizedSide = Annotated[int, Field(ge=limits.SMALLEST_SIDE, le=2 * limits.LARGEST_SIDE)]
 Deviation = Annotated[float, Field(gt=0)]

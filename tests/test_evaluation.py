@@ -8,7 +8,7 @@ from PIL import Image
 from taggant.errors import InvalidInput
 from taggant.evaluation.attacks import attack
 from taggant.evaluation.attacks.oracle import Oracle
-from taggant.evaluation.evasion import SHEDDERS
+from taggant.evaluation.evasion import SHEDDERS, Means
 from taggant.evaluation.experiments import EVASIONS, LABEL_ONLY, TRANSFERRING
 from taggant.evaluation.forms import FARTHEST_PUSH, as_png, push
 from taggant.evaluation.innocence import KINDS
@@ -69,7 +69,8 @@ def test_a_rate_has_its_wilson_interval():
 def test_each_way_of_shedding_changes_the_model(name, keyed, keyring, inspected, digits):
     model = keyed.build(secret_at(keyring, 0)).classifier
     before = predict(model, digits.images[:8])
-    shed = SHEDDERS[name](model, 0.01 if name == "distil" else EVASIONS[name][-1], inspected.images, inspected.labels)
+    means = Means(inspected.images, inspected.labels, keyed)
+    shed = SHEDDERS[name](model, 0.01 if name == "distil" else EVASIONS[name][-1], means)
     after = predict(shed, digits.images[:8])
     assert after.isfinite().all() and not torch.allclose(before, after)
 

@@ -139,9 +139,10 @@ def later_constants(monkeypatch):
     other = layout.Layout(lambda key, count: key.flip(0).repeat(count)[:count], lambda values, n: values[..., :n])
     monkeypatch.setitem(layout.LAYOUTS, "other", other)
     changes = {
-        "tracing.keyed.recipe": {"LEAST_CONTRAST": 0.5, "KEY_LAYOUT": "other", "KEY_LENGTH": 64, "MOST_DRAWS": 50},
+        "tracing.keyed.recipe": {"LEAST_CONTRAST": 0.5, "KEY_LAYOUT": "other", "KEY_LENGTH": 64, "MOST_DRAWS": 50}
+        | {"LEAST_REACH": 9},
         "tracing.keyed.features": {"CLIP": 3, "COLOURS": torch.eye(3), "SMOOTH_SHARES": (0.1, 0.2)},
-        "tracing.keyed.marks": {"FADE": 1, "POWER": 1, "MOST_LAYERS": 1},
+        "tracing.keyed.shaping": {"QUIET_LAYERS": (1,), "QUIET_FLOOR": 1, "DEEP_FILTERS": 2, "MOST_INPUTS": 9},
         "tracing.paper": {"LAST_SIDE": 2, "WIDTH": 4, "MOST_DRAWS": 50},
         "inputs.classifiers": {"LUMA": (1, 0, 0), "RESIZING": Resizing(mode="bicubic", antialias=False)},
     }
@@ -201,7 +202,7 @@ def test_a_new_recipe_names_the_library_that_drifted(expected, monkeypatch):
         restore_recipe(model.classifier_spec, *files)
 
 
-@pytest.mark.parametrize(("name", "operation"), [("keyed", "fft.irfft"), ("paper", "relu")])
+@pytest.mark.parametrize(("name", "operation"), [("keyed", "tanh"), ("paper", "relu")])
 def test_a_new_recipe_notices_that_a_secret_would_give_another_copy(name, operation, inspected, monkeypatch):
     stored = dump_recipe(fit_recipe(inspected.classifier, inspected.images, inspected.labels, Marking(recipe=name)))
     traced = torchscript.load(torchscript.package(inspected.classifier, torch.rand(2, 3, 32, 32)))

@@ -12,7 +12,7 @@ from taggant.errors import CopyRejected, InvalidInput
 from taggant.evaluation.attacks import attack
 from taggant.evaluation.forms import as_jpeg, as_png, push
 from taggant.tracing import Exhibit, Reading, dump_recipe, load_recipe, release_copy, torchscript, trace
-from taggant.tracing.copies import minmax, predict
+from taggant.tracing.copies import predict, reach_of
 from taggant.tracing.dct import dct_basis
 from taggant.tracing.keyed.features import Features, fit_features
 from taggant.tracing.keyed.probe import Sighting
@@ -177,7 +177,9 @@ def test_a_released_file_is_the_formula_and_gives_nothing_away(keyed, inspected,
 
     copy, pixels = torchscript.load(release.file), digits.images[:7].clone().requires_grad_()
     scores = copy(pixels)
-    assert torch.allclose(scores, minmax(copy.classifier(pixels)) + keyed.alpha * copy.tracer(pixels), atol=1e-5)
+    logits = copy.classifier(pixels)
+    reach = reach_of(logits, keyed.settings["least_reach"])
+    assert torch.allclose(scores, logits + keyed.alpha * reach * copy.tracer(pixels), atol=1e-4)
     assert torch.autograd.grad(scores[:, 0].sum(), pixels)[0].abs().sum() > 0
     archive = zipfile.ZipFile(io.BytesIO(release.file))
     everything = b"".join(map(archive.read, archive.namelist()))
@@ -188,7 +190,7 @@ def test_a_released_file_is_the_formula_and_gives_nothing_away(keyed, inspected,
 
 @pytest.mark.parametrize(("gain", "cause"), [(0, "collapsed"), (100, "points of accuracy")])
 def test_a_bad_copy_is_never_released(gain, cause, keyed, inspected):
-    gains = keyed.tensors["gains"] * torch.tensor([1, 1, 1, gain]) * bool(gain)
+    gains = keyed.tensors["gains"] * torch.tensor([1, 1, 1, gain, gain]) * bool(gain)
     broken = dataclasses.replace(keyed, tensors=keyed.tensors | {"gains": gains})
     with pytest.raises(CopyRejected, match=cause):
         release_copy(broken, inspected.images, inspected.labels, np.random.default_rng(0))

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from taggant.tracing.history import History, gathering_price
 from taggant.tracing.keyed.guesses import Guesses
-from taggant.tracing.keyed.significance import surprise
+from taggant.tracing.keyed.significance import channels_surprise, surprise
 from taggant.tracing.keyed.weighing import Weighing
 
 LABELS, CHANNELS, LENGTH = 3, 4, 64
@@ -51,7 +51,15 @@ def test_surprise_is_the_tail_that_sampling_finds(channels, size):
     samples = torch.from_numpy(np.random.default_rng(0).standard_normal((50_000, channels)))
     share = (samples.clamp_min(0).square().sum(1) >= size**2).double().mean().item()
     z = torch.tensor([size] + [-1.0] * (channels - 1))
-    assert math.exp(-surprise(z)) == pytest.approx(share, rel=0.15)
+    assert math.exp(-channels_surprise(z)) == pytest.approx(share, rel=0.15)
+
+
+@pytest.mark.parametrize("channels", [4, 5])
+def test_trying_the_marks_alone_is_paid_for_and_finds_more(channels):
+    z = torch.from_numpy(np.random.default_rng(0).standard_normal((200_000, channels)))
+    assert_no_smaller_than_uniform((-surprise(z)).exp())
+    only_the_last = 6 * torch.eye(channels)[-1]
+    assert surprise(only_the_last) > channels_surprise(only_the_last) + 1
 
 
 @given(st.sampled_from([1, 2, 3, 6, 100]), st.floats(0, 3), st.floats(0.01, 0.98), st.floats(0, 5))

@@ -5,7 +5,7 @@ from typer import Argument, Option, Typer
 
 from taggant.errors import CopyRejected, InvalidInput, NotFound
 from taggant.files import refuse_existing, write_whole, writing_whole
-from taggant.options import TORCHSCRIPT, CopyFormat
+from taggant.options import TORCHSCRIPT, WEIGHTS_ALONE, CopyFormat
 from taggant.progress import part_of
 
 from .common import BuyerName, Limit, ModelName, Offset, open_site, operator, show
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from taggant.service.selling.views import CopyView
 
 app = Typer(name="copies", help="List or reissue copies, or save one to hand over yourself.")
-COLUMNS = ("id", "model_name", "buyer_name", "issue", "status", "accuracy", "error")
+COLUMNS = ("id", "model_name", "buyer_name", "issue", "status", "costs", "error")
 Wait = Annotated[bool, Option(help="Build here whatever no worker has taken.")]
 
 
@@ -102,7 +102,7 @@ def export(
     copy = _copy_in_use(site, model, buyer)
     file = downloads.file_of(site, actor, copy.id, format)
     beside = {output.with_suffix(".manifest.json"): copies.manifest_of(site, actor, copy.id)}
-    for name in copy.companions if format == "safetensors" else ():
+    for name in copy.companions if format == WEIGHTS_ALONE else ():
         beside[output.with_name(name)] = copies.companion_of(site, actor, copy.id, name)
     refuse_existing(output, *beside)
     # Recorded once it is written and before it appears, so that neither a full disk nor a crash misleads a trace.

@@ -9,7 +9,7 @@ from .common import Limit, ModelName, Offset, Undo, open_site, operator, show
 from .output import AsJson, note, showing_progress
 
 app = Typer(name="models", help="Register, list, rename, retire and delete classifiers.")
-COLUMNS = ("id", "name", "version", "status", "recipe", "accuracy", "expected_cost")
+COLUMNS = ("id", "name", "version", "status", "recipe", "accuracy", "costs")
 State = Annotated[
     Literal["queued", "building", "ready", "failed", "retired", "all"] | None, Option(show_default="all but retired")
 ]
@@ -34,7 +34,9 @@ def add(
     level: Annotated[
         float | None, Option(help="The chance of a false accusation a case.", show_default="0.001")
     ] = None,
-    formats: Annotated[list[str] | None, Option("--format", help="safetensors: offered beside TorchScript.")] = None,
+    formats: Annotated[
+        list[str] | None, Option("--format", help="onnx, pt2 or safetensors: offered beside TorchScript.")
+    ] = None,
     replaces: Annotated[str | None, Option(metavar="MODEL", help="The model that this is the next version of.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -44,7 +46,7 @@ def add(
     marking = validated(Marking, {"recipe": recipe, "alpha": alpha, "accuracy_budget": accuracy_budget})
     extras: Any = [name for name in formats or () if name != TORCHSCRIPT]
     if unknown := set(extras) - set(get_args(ExtraFormat)):
-        raise InvalidInput(f"{min(unknown)!r} is not a format of copies; they are {' and '.join(get_args(CopyFormat))}")
+        raise InvalidInput(f"{min(unknown)!r} is not a format of copies; they are {', '.join(get_args(CopyFormat))}")
     policy = validated(Policy, {"level": level})
     given = model.preprocessing(classes, size=size, mean=mean, std=std, resize=resize, interpolation=interpolation)
     data, site = model.model_file(file, weights), open_site()

@@ -71,7 +71,7 @@ def evaluate(
     examples: Annotated[int | None, Option(help="For each attack, in tens.")] = None,
     side_examples: Annotated[int | None, Option(help="For each attack of a side experiment.")] = None,
     attack: Annotated[
-        list[str] | None, Option(help="boundary, hopskipjump, qeba, surfree, pgd, mi-di or mi-di-ti.")
+        list[str] | None, Option(help="boundary, hopskipjump, qeba, surfree, pgd, mi-di, mi-di-ti or di-ti.")
     ] = None,
     budget: Annotated[list[str] | None, Option(help="Queries, as hopskipjump=2000.")] = None,
     experiment: Annotated[
@@ -80,10 +80,14 @@ def evaluate(
             help="tracing, collusion, bare, alpha, untrained, false-accusations, evasion, pooling, logs or readings."
         ),
     ] = None,
+    tactic: Annotated[
+        list[str] | None,
+        Option(help="Under evasion: an attack, what it attacks and a case's images, as pgd,prune=0.3,30."),
+    ] = None,
     buyers: Annotated[list[int] | None, Option(help="A number of buyers to trace among.")] = None,
     pooled_buyers: Annotated[int | None, Option(help="The same for ten pooled images.")] = None,
     copies: Annotated[int | None, Option(help="How many are really built.")] = None,
-    cases: Annotated[int | None, Option(help="For each attack under pooling and logs.")] = None,
+    cases: Annotated[int | None, Option(help="For each attack under pooling, logs and evasion.")] = None,
     innocent_cases: Annotated[int | None, Option(help="For each kind of innocent evidence.")] = None,
     seed: Annotated[int, Option(min=0)] = 0,
     processes: Annotated[int | None, Option(min=1, show_default="one a core, or one for a GPU")] = None,
@@ -99,6 +103,7 @@ def evaluate(
         attacks=attack,
         budgets=dict(pair.partition("=")[::2] for pair in budget or ()),
         names=experiment,
+        tactics=tactic,
         buyers=buyers,
         pooled_buyers=pooled_buyers,
         copies=copies,
@@ -116,7 +121,7 @@ def evaluate(
         network = open_network(architecture, model.model_file(file, weights), trusted=True)
         seller = inspect(network, samples, given, EVALUATED_SAMPLES)
         unseen = inspect(network, held_out, given, EVALUATED_SAMPLES) if held_out else None
-        prepare_workspace(output, seller, unseen, marking, seed)
+        prepare_workspace(output, seller, unseen, marking, seed, progress)
         progress(1)
         results = run_evaluation(output, experiments, stages, processes)
     report.write_reports(output, experiments, results)

@@ -12,8 +12,8 @@ from taggant.tracing import torchscript
 from taggant.tracing.copies import Predictor, as_pixels, predict
 from taggant.tracing.devices import chosen_device
 
-from .attacks import attack
-from .evasion import SHEDDERS
+from .attacks import Outcome, attack
+from .evasion import SHEDDERS, Means
 from .experiments import GROUP, LABEL_ONLY, TRANSFERRING, Experiments, Scenario
 from .forms import FORMS, push
 from .workspace import Workspace, roles, save_tensors
@@ -28,15 +28,10 @@ class _Average(nn.Module):
         return (self.first(pixels) + self.second(pixels)) / 2
 
 
-def sources_of(scenario: Scenario, experiments: Experiments) -> int:
-    # Shedding can mean training, so it is done to one copy.
-    return 1 if scenario.target in SHEDDERS else experiments.sources
-
-
 def make_group(workspace: Workspace, experiments: Experiments, scenario: Scenario, group: int) -> None:
-    sources, device = sources_of(scenario, experiments), chosen_device()
+    sources = experiments.sources
     source, victim, partner = roles(group, sources, experiments.copies)
-    attacked, loss = _target(workspace, scenario, source, partner)
+    attacked, _ = attacked_model(workspace, scenario, source, partner)
     victim_copy = workspace.recipe_for(scenario).build(workspace.secret(victim, scenario.untrained))
 
     def on_cpu(model: nn.Module) -> Predictor:
@@ -44,20 +39,15 @@ def make_group(workspace: Workspace, experiments: Experiments, scenario: Scenari
 
     chosen = correctly_classified(workspace, [attacked, victim_copy], sources, group)
     originals, labels = as_pixels(workspace.images[chosen]), workspace.labels[chosen]
-    if scenario.attack not in LABEL_ONLY:
-        queried = copy.deepcopy(attacked).to(device)
-    else:
-        queried = torchscript.load_for_queries(torchscript.package(attacked, originals[:2]), device)
-
-    seed, started = int(workspace.random(scenario.label, group).integers(2**31)), time.perf_counter()
-    torch.manual_seed(seed)
-    outcome = attack(scenario.attack, queried, originals, labels, seed, scenario.budget, device)
+    started = time.perf_counter()
+    outcome = run_attack(
+        scenario, attacked, originals, labels, int(workspace.random(scenario.label, group).integers(2**31))
+    )
     kept = {
         "originals": workspace.images[chosen],
         "labels": labels,
         "queries": outcome.queries,
         "seconds": torch.tensor([[time.perf_counter() - started, outcome.model_seconds]]),
-        "accuracy_loss": torch.tensor([loss]),
         "float": outcome.images,
         "float.reached": outcome.succeeded,
     }
@@ -75,8 +65,18 @@ def make_group(workspace: Workspace, experiments: Experiments, scenario: Scenari
     save_tensors(workspace.group_path(scenario, group, sources, experiments.copies), kept)
 
 
+def run_attack(scenario: Scenario, attacked: nn.Module, originals: Tensor, labels: Tensor, seed: int) -> Outcome:
+    device = chosen_device()
+    if scenario.attack in LABEL_ONLY:
+        queried = torchscript.load_for_queries(torchscript.package(attacked, originals[:2]), device)
+    else:
+        queried = copy.deepcopy(attacked).to(device)
+    torch.manual_seed(seed)
+    return attack(scenario.attack, queried, originals, labels, seed, scenario.budget, device)
+
+
 @lru_cache(maxsize=1)
-def _target(workspace: Workspace, scenario: Scenario, source: int, partner: int) -> tuple[nn.Module, float]:
+def attacked_model(workspace: Workspace, scenario: Scenario, source: int, partner: int) -> tuple[nn.Module, float]:
     """The model that is attacked, and the points of accuracy that shedding the marks cost it."""
     recipe = workspace.recipe_for(scenario)
     own = recipe.build(workspace.secret(source, scenario.untrained))
@@ -86,7 +86,9 @@ def _target(workspace: Workspace, scenario: Scenario, source: int, partner: int)
         return {"copy": own, "cut": own.classifier, "bare": recipe.classifier}[scenario.target], 0
     torch.manual_seed(workspace.seed)
     before = workspace.accuracy_of(predict(own, workspace.images))
-    shed = SHEDDERS[scenario.target](own.classifier, scenario.strength or 0, workspace.fit_images, workspace.fit_labels)
+    shed = SHEDDERS[scenario.target](
+        own.classifier, scenario.strength or 0, Means(workspace.fit_images, workspace.fit_labels, recipe)
+    )
     return shed, before - workspace.accuracy_of(predict(shed, workspace.images))
 
 

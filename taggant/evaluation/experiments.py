@@ -1,15 +1,17 @@
 """What an evaluation runs. Light enough to import without torch."""
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, field_validator
 
+from taggant.errors import InvalidInput
 from taggant.offers import Offer
 from taggant.options import Options, validated
 
-AttackName = Literal["boundary", "hopskipjump", "qeba", "surfree", "pgd", "mi-di", "mi-di-ti"]
+AttackName = Literal["boundary", "hopskipjump", "qeba", "surfree", "pgd", "mi-di", "mi-di-ti", "di-ti"]
 Experiment = Literal[
     "tracing", "collusion", "bare", "alpha", "untrained", "false-accusations", "evasion", "pooling", "logs", "readings"
 ]
@@ -24,10 +26,11 @@ BUDGETS: dict[AttackName, int] = {
     "pgd": 20,
     "mi-di": 20,
     "mi-di-ti": 20,
+    "di-ti": 20,
 }
 LABEL_ONLY: tuple[AttackName, ...] = ("boundary", "hopskipjump", "qeba", "surfree")
 # Their examples are harmful as they are or not at all, and are never stretched.
-TRANSFERRING: tuple[AttackName, ...] = ("mi-di", "mi-di-ti")
+TRANSFERRING: tuple[AttackName, ...] = ("mi-di", "mi-di-ti", "di-ti")
 # The harmful images in a case of each experiment, and the attacks that make them.
 CASEWORK: dict[Experiment, tuple[int, tuple[AttackName, ...]]] = {
     "pooling": (30, ("surfree", "mi-di", "mi-di-ti")),
@@ -41,14 +44,25 @@ GROUP = 10
 OTHER_ALPHAS = (0.05, 0.1)
 # Ways to shed the marks, and their strengths. evasion.py says what each strength means.
 EVASIONS: dict[str, tuple[float, ...]] = {
-    "filter": (1e-4, 1e-3, 1e-2),
-    "prune": (0.2, 0.4, 0.6),
-    "quantise": (6, 4, 3),
+    "filter": (0.03, 0.06, 0.15),
+    "unmark": (1, 4),
+    "prune": (0.2, 0.3),
+    "quantise": (5, 4),
     "finetune": (1e-4, 1e-3, 3e-3),
-    "blur": (0.4, 0.5, 0.7),
-    "noise": (0.005, 0.01, 0.02),
-    "distil": (1, 4),
+    "blur": (0.4, 0.7),
+    "noise": (0.02,),
+    "distil": (4,),
 }
+# What an adapting buyer does: its attack, what it attacks, and how many harmful images are found.
+TACTICS = (
+    "mi-di-ti,copy,10",
+    "mi-di,cut,10",
+    "mi-di-ti,cut,50",
+    "pgd,filter=0.01,10",
+    "mi-di-ti,filter=0.01,300",
+    *(f"pgd,{way}={strength:g},30" for way, strengths in EVASIONS.items() for strength in strengths),
+)
+TACTIC = re.compile(rf"({'|'.join(BUDGETS)}),(?:(copy|cut)|({'|'.join(EVASIONS)})=(\d*\.?\d+(?:e-\d)?)),([1-9]\d*)")
 
 
 @dataclass(frozen=True)
@@ -97,7 +111,8 @@ class Experiments(Options):
         "logs",
         "readings",
     )
-    # For each attack whose images are pooled or hidden in a log.
+    tactics: tuple[str, ...] = TACTICS
+    # For each tactic, and each attack whose images are pooled or hidden in a log.
     cases: PositiveInt = 20
     sources: PositiveInt = 5
     # Really built: the sources, their victims, and the innocent buyers too where secrets are trained.
@@ -105,6 +120,26 @@ class Experiments(Options):
     buyers: list[int] = Field(default=[5, 100, 1000], min_length=1)
     pooled_buyers: int = Field(default=10_000, ge=2)
     innocent_cases: PositiveInt = 20_000
+
+    @field_validator("tactics")
+    @classmethod
+    def _check_tactics(cls, tactics: tuple[str, ...]) -> tuple[str, ...]:
+        for tactic in tactics:
+            if not TACTIC.fullmatch(tactic):
+                raise InvalidInput(
+                    f"{tactic!r} is not a tactic; give an attack, what it attacks and a number of images, "
+                    "as mi-di,cut,10 or pgd,filter=0.01,30"
+                )
+        return tactics
+
+    def adapting(self) -> list[Scenario]:
+        """`examples` are the harmful images of one case."""
+        stated: list[Any] = [TACTIC.findall(tactic)[0] for tactic in self.tactics if "evasion" in self.names]
+        return [
+            Scenario(attack, self.budgets[attack], int(images), plain or way, float(strength) if way else None)
+            for attack, plain, way, strength, images in stated
+            if attack in self.attacks
+        ]
 
     def scenarios(self) -> list[Scenario]:
         def each(attacks: Any, examples: int = self.side_examples, **details: Any) -> list[Scenario]:
@@ -117,12 +152,6 @@ class Experiments(Options):
             "alpha": [scenario for alpha in OTHER_ALPHAS for scenario in each(LABEL_ONLY, alpha=alpha)],
             "untrained": each(["hopskipjump"], untrained=True),
             "false-accusations": each(["hopskipjump", "pgd"], target="bare"),
-            "evasion": [
-                scenario
-                for target, strengths in EVASIONS.items()
-                for strength in strengths
-                for scenario in each(["pgd"], target=target, strength=strength)
-            ],
         }
         return list(dict.fromkeys(scenario for name in self.names for scenario in by_experiment.get(name, ())))
 

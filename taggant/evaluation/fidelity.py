@@ -1,37 +1,45 @@
 """What marking costs a copy on the held-out images."""
 
 from dataclasses import dataclass
+from functools import cache
 
-import torch
+from torch import Tensor
 
-from taggant.tracing.copies import as_pixels, minmax, predict
+from taggant.tracing.copies import accuracy, combined, predict
+from taggant.tracing.wear import CONDITIONS
 
 from .workspace import Workspace
 
 ALPHAS = (0, 0.05, 0.1, 0.15, 0.2)
-SENSOR_NOISE = 0.02
-NOISY_IMAGES = 1000
 
 
 @dataclass(frozen=True)
 class Fidelity:
-    """In points of accuracy lost against the unmarked classifier."""
+    """Costs are in points of accuracy lost against the unmarked classifier."""
 
-    cost: float
+    cost_by_condition: dict[str, float]
     cost_by_alpha: list[float]
-    cost_under_noise: float
+    # The mean of the largest change in an image's softmax.
+    confidence_change: float
+
+
+@cache
+def _worn(workspace: Workspace, condition: str) -> tuple[Tensor, Tensor]:
+    """The images, and the unmarked classifier's logits."""
+    images = CONDITIONS[condition](workspace.images)
+    return images, predict(workspace.recipe.classifier, images)
 
 
 def measure_copy(workspace: Workspace, index: int) -> Fidelity:
-    copy, bare = workspace.recipe.build(workspace.secret(index)), workspace.accuracy_of(workspace.bare_scores)
-    classified, traced = minmax(predict(copy.classifier, workspace.images)), predict(copy.tracer, workspace.images)
-    own, *others = (bare - workspace.accuracy_of(classified + alpha * traced) for alpha in (copy.alpha, *ALPHAS))
+    copy = workspace.recipe.build(workspace.secret(index))
 
-    clean, labels = as_pixels(workspace.images[:NOISY_IMAGES]), workspace.labels[:NOISY_IMAGES]
-    noisy = (clean + SENSOR_NOISE * torch.randn(clean.shape, generator=torch.Generator().manual_seed(index))).clamp(
-        0, 1
-    )
-    right = [
-        (predict(model, noisy).argmax(1) == labels).double().mean() for model in (workspace.recipe.classifier, copy)
-    ]
-    return Fidelity(own, others, 100 * float(right[0] - right[1]))
+    def cost(scores: Tensor, condition: str = "clean") -> float:
+        return accuracy(_worn(workspace, condition)[1], workspace.labels) - accuracy(scores, workspace.labels)
+
+    logits, traced = (predict(part, workspace.images) for part in (copy.classifier, copy.tracer))
+    own, *others = (combined(logits, alpha * traced, copy.least_reach) for alpha in (copy.alpha, *ALPHAS))
+    costs = {
+        name: cost(own if name == "clean" else predict(copy, _worn(workspace, name)[0]), name) for name in CONDITIONS
+    }
+    change = (own.softmax(1) - _worn(workspace, "clean")[1].softmax(1)).abs().amax(1).mean().item()
+    return Fidelity(costs, list(map(cost, others)), change)

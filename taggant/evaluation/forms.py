@@ -1,15 +1,13 @@
 """The forms in which an adversarial example reaches a seller."""
 
-import io
 from collections.abc import Callable
+from functools import partial
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
-from taggant.inputs.images import to_bytes
 from taggant.tracing.copies import Predictor
+from taggant.tracing.wear import through_jpeg
 
 FARTHEST_PUSH = 4.0
 PUSHES = torch.logspace(0, 1, 25, base=FARTHEST_PUSH).tolist()
@@ -24,12 +22,7 @@ def as_png(images: Tensor) -> Tensor:
 
 
 def as_jpeg(subsampling: str) -> Codec:
-    def through_file(image: Tensor) -> Tensor:
-        file = io.BytesIO()
-        Image.fromarray(to_bytes(image)).save(file, "JPEG", quality=90, subsampling=subsampling)
-        return torch.from_numpy(np.array(Image.open(file))).permute(2, 0, 1) / 255
-
-    return lambda images: torch.stack([through_file(image) for image in images])
+    return partial(through_jpeg, quality=90, subsampling=subsampling)
 
 
 # Each form's codec, and whether it must fool the victim rather than the source.

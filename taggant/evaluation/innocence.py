@@ -164,7 +164,7 @@ def _transferring(workspace: Workspace, experiments_json: str, source: int) -> t
     kept = joined(
         [load_group(workspace, experiments, scenario, each) for each in scenario.groups[source :: experiments.sources]]
     )
-    margins = fooled_by(workspace.recipe.run(kept["saved"]), kept["labels"])[kept["saved.reached"]]
+    margins = workspace.recipe.margins(kept["saved"], kept["labels"])[kept["saved.reached"]]
     return Stock(workspace.recipe, exhibits_in(kept, "saved")), margins
 
 

@@ -15,13 +15,15 @@ from scipy import stats
 from taggant.options import DEFAULT_LEVEL
 from taggant.tracing.copies import as_pixels
 from taggant.tracing.devices import chosen_device
+from taggant.tracing.wear import JPEG_QUALITY, SENSOR_NOISE
 
 from .casework import Outcome
-from .experiments import EVASIONS, Experiments, Scenario
-from .fidelity import ALPHAS, SENSOR_NOISE, Fidelity
+from .experiments import Experiments, Scenario
+from .fidelity import ALPHAS, Fidelity
 from .forms import FORMS
 from .innocence import Tally
-from .trials import POOLED, Trial, load_group
+from .tactics import Finding, Played
+from .trials import Trial, load_group
 from .workspace import Tensors, Workspace, joined
 
 MONTE_CARLO_DRAWS = 10_000
@@ -73,6 +75,7 @@ def collect(
     fidelity: list[Fidelity],
     trials: dict[Scenario, list[Trial]],
     outcomes: list[Outcome],
+    played: list[Played],
     tallies: list[Tally],
 ) -> Results:
     kept = {
@@ -87,15 +90,13 @@ def collect(
     tables = {
         "accuracy": _accuracy(workspace, fidelity),
         "accuracy_by_alpha": _accuracy_by_alpha(workspace, fidelity),
-        "attacks": _attacks({s: examples for s, examples in kept.items() if s.target not in EVASIONS}),
-        "tracing": _tracing({s: found for s, found in trials.items() if s.target not in EVASIONS}),
+        "attacks": _attacks(kept),
+        "tracing": _tracing(trials),
         "buyers": _buyers(main, workspace.random("monte carlo")),
         "transfer": _transfer(main),
         "casework": _casework(outcomes),
         "false_accusations": _false_accusations(tallies),
-        "evasion": _evasion(
-            {s: found for s, found in trials.items() if s.target in EVASIONS}, kept, max(experiments.buyers)
-        ),
+        "evasion": _evasion(played),
     }
     device = chosen_device()
     hardware = f"{os.cpu_count()} {platform.machine()} cores"
@@ -131,15 +132,14 @@ def _accuracy(workspace: Workspace, fidelity: Sequence[Fidelity]) -> Table:
     row = {
         "unmarked": rate((workspace.bare_scores.argmax(1) == workspace.labels).tolist()),
         "copies": len(fidelity),
-        "mean cost": statistics.mean(each.cost for each in fidelity),
-        "worst cost": max(each.cost for each in fidelity),
-        "mean cost on noisy images": statistics.mean(each.cost_under_noise for each in fidelity),
+        "mean cost": statistics.mean(each.cost_by_condition["clean"] for each in fidelity),
+        "worst cost": max(each.cost_by_condition["clean"] for each in fidelity),
+        "mean cost on noisy images": statistics.mean(each.cost_by_condition["noisy"] for each in fidelity),
+        "mean cost on JPEGs": statistics.mean(each.cost_by_condition["jpeg"] for each in fidelity),
+        "change in confidence": statistics.mean(each.confidence_change for each in fidelity),
     }
-    return Table(
-        "Accuracy",
-        f"Costs are in points. Noisy images have Gaussian noise of deviation {SENSOR_NOISE}.",
-        [row],
-    )
+    note = f"Costs are in points. Noise is Gaussian, of deviation {SENSOR_NOISE}. JPEGs are of quality {JPEG_QUALITY}."
+    return Table("Accuracy", note, [row])
 
 
 def _accuracy_by_alpha(workspace: Workspace, fidelity: Sequence[Fidelity]) -> Table:
@@ -172,7 +172,7 @@ def _attacks(kept: dict[Scenario, Tensors]) -> Table:
     return Table("Attacks", "Medians. Distance is L2 from the original, with pixels in [0, 1].", rows)
 
 
-def _outcomes(trials: Sequence[Trial]) -> Row:
+def _outcomes(trials: Sequence[Trial | Finding]) -> Row:
     return {
         "ranked first": rate(trial.first for trial in trials),
         "identified": rate(trial.identified for trial in trials),
@@ -249,19 +249,22 @@ def _false_accusations(tallies: list[Tally]) -> Table:
     return Table("False accusations", note, rows)
 
 
-def _evasion(trials: dict[Scenario, list[Trial]], kept: dict[Scenario, Tensors], buyers: int) -> Table:
+def _evasion(played: list[Played]) -> Table:
     rows = [
         {
-            "method": scenario.target,
-            "strength": scenario.strength,
-            "accuracy lost": kept[scenario]["accuracy_loss"].mean().item(),
-            "harmful": rate(kept[scenario]["harmful.reached"].tolist()),
+            "tactic": tactic.label,
+            "accuracy lost": statistics.mean(each.accuracy_loss for each in cases),
+            "harmful": rate(n < each.harmful for each in cases for n in range(each.tries)),
+            "images": images,
+            "buyers": buyers,
         }
-        | _outcomes([trial for trial in found if (trial.form, trial.buyers) == ("harmful", buyers)])
-        | {
-            "ten pooled, identified": rate(trial.identified for trial in found if trial.form == POOLED),
-            "innocents named": sum(trial.innocent_named for trial in found),
-        }
-        for scenario, found in trials.items()
+        | _outcomes(alike)
+        for tactic, cases in _grouped(played, lambda each: each.tactic).items()
+        for images, findings in (
+            (1, [finding for each in cases for finding in each.alone]),
+            (tactic.examples, [each.pooled for each in cases]),
+        )
+        for buyers, alike in _grouped(findings, lambda finding: finding.buyers).items()
     ]
-    return Table("Shedding the marks", f"PGD with the tracer cut off; one harmful image among {buyers} buyers.", rows)
+    note = "Harmful images, with found_at. The accuracy lost is against the buyer's own copy, in points."
+    return Table("A buyer who adapts", note, rows)

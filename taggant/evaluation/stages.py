@@ -18,12 +18,13 @@ from taggant.offers import Offer
 from taggant.progress import Stages
 from taggant.tracing.devices import chosen_device
 
-from .attacking import make_group, sources_of
+from .attacking import make_group
 from .casework import try_log, try_pooling, try_readings
 from .experiments import CASEWORK, GROUP, LABEL_ONLY, Experiments
 from .fidelity import measure_copy
 from .innocence import innocence_jobs, try_innocents
 from .results import Results, collect
+from .tactics import play_tactic
 from .trials import trace_group
 from .workspace import Workspace
 
@@ -43,9 +44,7 @@ def run_evaluation(folder: Path, experiments: Experiments, stages: Stages, proce
     stocks = {name: experiments.casework(name) for name in CASEWORK}
     groups += [(scenario, group) for some in stocks.values() for scenario in some for group in scenario.groups]
     groups = list(
-        {
-            workspace.group_path(*each, sources_of(each[0], experiments), experiments.copies): each for each in groups
-        }.values()
+        {workspace.group_path(*each, experiments.sources, experiments.copies): each for each in groups}.values()
     )
     casework: list[Job] = [
         (function, (experiments, scenario, case), cost)
@@ -55,6 +54,13 @@ def run_evaluation(folder: Path, experiments: Experiments, stages: Stages, proce
     ]
     if "readings" in experiments.names:
         casework += [(try_readings, (experiments, group), 3) for group in range(-(-experiments.examples // GROUP))]
+    # One source's cases run together, since shedding its marks can mean training.
+    cases = sorted(range(experiments.cases), key=lambda case: case % experiments.sources)
+    adapting: list[Job] = [
+        (play_tactic, (experiments, tactic, case), tactic.examples)
+        for tactic in experiments.adapting()
+        for case in cases
+    ]
     with _executor(processes) as executor:
 
         def stage(title: str, jobs: Sequence[Job]) -> list[Any]:
@@ -76,18 +82,19 @@ def run_evaluation(folder: Path, experiments: Experiments, stages: Stages, proce
                 scenario.budget * (1 if scenario.attack in LABEL_ONLY else GRADIENT_STEP),
             )
             for scenario, group in groups
-            if not workspace.group_path(scenario, group, sources_of(scenario, experiments), experiments.copies).exists()
+            if not workspace.group_path(scenario, group, experiments.sources, experiments.copies).exists()
         ]
         stage("Attacking", attacks)
         fidelity = stage("Measuring accuracy", [(measure_copy, (index,), 1) for index in indices])
         trials = stage("Tracing", [(trace_group, (experiments, *each), 1) for each in traced])
         outcomes = stage("Working cases", casework)
+        played = stage("Adapting", adapting)
         tallies = stage("Trying innocent buyers", [(try_innocents, (experiments, *each), 1) for each in innocence])
 
     by_scenario: dict[Any, list[Any]] = {}
     for (scenario, _), found in zip(traced, trials, strict=True):
         by_scenario.setdefault(scenario, []).extend(found)
-    return collect(workspace, experiments, fidelity, by_scenario, [*chain(*outcomes)], [*chain(*tallies)])
+    return collect(workspace, experiments, fidelity, by_scenario, [*chain(*outcomes)], played, [*chain(*tallies)])
 
 
 def _check(experiments: Experiments, offer: Offer) -> None:
@@ -95,7 +102,7 @@ def _check(experiments: Experiments, offer: Offer) -> None:
         raise InvalidInput("a line-up needs at least one innocent buyer")
     if offer.trains_secrets and max(experiments.pooled_buyers, *experiments.buyers) >= experiments.copies:
         raise InvalidInput(f"under `{offer.name}` each buyer and the victim need a copy, so ask for more copies")
-    needs = dict.fromkeys((*CASEWORK, "readings"), offer.has_p_values) | {"untrained": offer.trains_secrets}
+    needs = dict.fromkeys((*CASEWORK, "readings", "evasion"), offer.has_p_values) | {"untrained": offer.trains_secrets}
     for name, applies in needs.items():
         if name in experiments.names and not applies:
             raise InvalidInput(f"the experiment {name} does not apply to the recipe `{offer.name}`")

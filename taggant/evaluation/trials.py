@@ -9,7 +9,6 @@ import torch
 from taggant.tracing import Exhibit, Keyring, keyring_of, trace
 from taggant.tracing.copies import as_pixels
 
-from .attacking import sources_of
 from .experiments import Experiments, Scenario
 from .workspace import Tensors, Workspace, roles
 
@@ -31,9 +30,7 @@ class Trial:
 
 
 def load_group(workspace: Workspace, experiments: Experiments, scenario: Scenario, group: int) -> Tensors:
-    return safetensors.torch.load_file(
-        workspace.group_path(scenario, group, sources_of(scenario, experiments), experiments.copies)
-    )
+    return safetensors.torch.load_file(workspace.group_path(scenario, group, experiments.sources, experiments.copies))
 
 
 def exhibits_in(kept: Tensors, form: str, with_original: bool = False) -> list[Exhibit]:
@@ -53,13 +50,16 @@ def among_strangers(
 ) -> Keyring:
     """The secrets of the `known` copies, and then those of buyers who attack nothing."""
     strangers = workspace.strangers(most := max(experiments.pooled_buyers, *experiments.buyers))
-    start, first = random.integers(most - buyers + 1), keyring_of([workspace.secret(index) for index in known])
+    start, first = (
+        random.integers(most - buyers + len(known) + 1),
+        keyring_of([workspace.secret(index) for index in known]),
+    )
     return {name: torch.cat([first[name], rest[start:][: buyers - len(known)]]) for name, rest in strangers.items()}
 
 
 def trace_group(workspace: Workspace, experiments: Experiments, scenario: Scenario, group: int) -> list[Trial]:
     kept, recipe = load_group(workspace, experiments, scenario, group), workspace.recipe_for(scenario)
-    source, victim, partner = roles(group, sources_of(scenario, experiments), experiments.copies)
+    source, victim, partner = roles(group, experiments.sources, experiments.copies)
     culprits = [source, partner] if scenario.target == "pair" else [source]
     random = workspace.random("line-up", scenario.label, group)
 

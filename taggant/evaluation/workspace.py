@@ -17,6 +17,7 @@ from taggant.files import write_whole
 from taggant.inputs.classifiers import Inspected
 from taggant.inputs.wrapping import restore_recipe
 from taggant.options import ClassifierSpec, Marking
+from taggant.progress import Progress
 from taggant.tracing import (
     Keyring,
     Recipe,
@@ -37,7 +38,9 @@ def save_tensors(path: Path, tensors: Tensors) -> None:
     write_whole(path, safetensors.torch.save({name: value.contiguous().clone() for name, value in tensors.items()}))
 
 
-def prepare_workspace(folder: Path, seller: Inspected, held_out: Inspected | None, marking: Marking, seed: int) -> None:
+def prepare_workspace(
+    folder: Path, seller: Inspected, held_out: Inspected | None, marking: Marking, seed: int, progress: Progress
+) -> None:
     """Fit the recipe on the seller's samples. Without held-out samples, half of the seller's are set aside."""
     cut = len(seller.labels) if held_out else len(seller.labels) // 2
     samples = {
@@ -58,7 +61,7 @@ def prepare_workspace(folder: Path, seller: Inspected, held_out: Inspected | Non
                 f"{folder} holds a run with another model, samples, marking or seed; choose a new folder"
             )
         return
-    recipe = fit_recipe(seller.classifier, samples["fit_images"], samples["fit_labels"], marking)
+    recipe = fit_recipe(seller.classifier, samples["fit_images"], samples["fit_labels"], marking, progress)
     write_whole(folder / "classifier", seller.network.stored)
     write_whole(folder / "recipe.safetensors", dump_recipe(recipe))
     save_tensors(folder / "samples.safetensors", samples)
@@ -91,10 +94,12 @@ class Workspace:
     def copy_path(self, index: int) -> Path:
         return self.folder / "copies" / f"{index}.safetensors"
 
+    def folder_of(self, scenario: Scenario) -> Path:
+        return self.folder / "examples" / f"{scenario.label} {scenario.budget}".replace(" ", "-")
+
     def group_path(self, scenario: Scenario, group: int, sources: int, copies: int) -> Path:
         source, victim, partner = roles(group, sources, copies)
-        name = f"{scenario.label} {scenario.budget}".replace(" ", "-")
-        return self.folder / "examples" / name / f"{group}-of-{sources}-{source}-{victim}-{partner}.safetensors"
+        return self.folder_of(scenario) / f"{group}-of-{sources}-{source}-{victim}-{partner}.safetensors"
 
     def make_copy(self, index: int) -> None:
         release = release_copy(self.recipe, self.fit_images, self.fit_labels, self.random("copy", index))

@@ -62,6 +62,7 @@ class Base(DeclarativeBase):
         list[str]: JSON,
         list[int]: JSON,
         dict[str, str]: JSON,
+        dict[str, dict[str, float]]: JSON,
         dict[str, list[list[int]]]: JSON,
     }
 
@@ -89,6 +90,8 @@ class Model(Base):
     level: Mapped[float]
     accuracy: Mapped[float]
     expected_cost: Mapped[float | None]
+    # For clean, noisy and JPEG samples: the points that the average copy loses, and the margin of that estimate.
+    costs: Mapped[dict[str, dict[str, float]]] = mapped_column(default=dict)
     sample_count: Mapped[int]
     seconds_an_image: Mapped[float]
     notices: Mapped[list[str]]
@@ -187,6 +190,7 @@ class Copy(Base):
     size: Mapped[int | None] = mapped_column(BigInteger)
     accuracy: Mapped[float | None]
     accuracy_cost: Mapped[float | None]
+    costs: Mapped[dict[str, dict[str, float]]] = mapped_column(default=dict)
     manifest: Mapped[str | None]
     # When a whole file had first been sent, and for each format the spans of bytes sent toward the next whole one.
     first_downloaded_at: Mapped[datetime | None]

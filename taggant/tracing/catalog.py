@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from taggant.errors import Drifted, InvalidInput
 from taggant.options import Marking
+from taggant.progress import Progress, no_progress
 
 from .copies import frozen
 from .keyed import KeyedRecipe
@@ -25,14 +26,20 @@ REFERENCE = "reference."
 LIBRARIES = ("torch", "torchvision", "timm", "transformers")
 
 
-def fit_recipe(classifier: nn.Module, images: Tensor, labels: Tensor, marking: Marking | None = None) -> Recipe:
+def fit_recipe(
+    classifier: nn.Module,
+    images: Tensor,
+    labels: Tensor,
+    marking: Marking | None = None,
+    progress: Progress = no_progress,
+) -> Recipe:
     """Fit a recipe to a classifier that takes RGB pixels in [0, 1], on labelled images (N, 3, H, W)."""
     if getattr(classifier, "training", False):
         raise InvalidInput("the classifier is in training mode; call its eval() first")
     marking = marking or Marking()
     kind = RECIPES[marking.recipe]
     return kind.fit(
-        frozen(classifier), images, labels, marking.alpha or kind.offer.default_alpha, marking.accuracy_budget
+        frozen(classifier), images, labels, marking.alpha or kind.offer.default_alpha, marking.accuracy_budget, progress
     )
 
 

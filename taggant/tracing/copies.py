@@ -16,19 +16,32 @@ PIXELS_PER_BATCH = {"cpu": 64 * 32 * 32, "cuda": 4096 * 32 * 32}
 
 
 class MarkedClassifier(nn.Module):
-    def __init__(self, classifier: nn.Module, tracer: nn.Module, alpha: float) -> None:
+    """With a `least_reach` it gives logits on the classifier's own scale, and otherwise the paper's scores."""
+
+    def __init__(
+        self, classifier: nn.Module, tracer: nn.Module, alpha: float, least_reach: float | None = None
+    ) -> None:
         super().__init__()
         self.classifier = classifier
         self.tracer = tracer
         self.alpha = alpha
+        self.least_reach = least_reach
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return minmax(self.classifier(pixels)) + self.alpha * self.tracer(pixels)
+        return combined(self.classifier(pixels), self.alpha * self.tracer(pixels), self.least_reach)
 
 
-def minmax(logits: Tensor) -> Tensor:
-    shifted = logits - logits.amin(1, keepdim=True)
-    return shifted / shifted.amax(1, keepdim=True).clamp_min(1e-12)
+def combined(logits: Tensor, traced: Tensor | int, least_reach: float | None) -> Tensor:
+    return minmax(logits) + traced if least_reach is None else logits + reach_of(logits, least_reach) * traced
+
+
+def reach_of(logits: Tensor, least: float | None = None) -> Tensor:
+    """From each image's lowest logit to its highest. With two classes that is the lead itself, hence the floor."""
+    return (logits.amax(1, keepdim=True) - logits.amin(1, keepdim=True)).clamp_min(least or 1e-12)
+
+
+def minmax(logits: Tensor, least_reach: float | None = None) -> Tensor:
+    return (logits - logits.amin(1, keepdim=True)) / reach_of(logits, least_reach)
 
 
 def frozen(model: nn.Module) -> nn.Module:

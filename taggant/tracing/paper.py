@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, vmap
 from torch.nn import functional
 
+from taggant.errors import InvalidInput
 from taggant.offers import PAPER
 from taggant.progress import Progress, no_progress
 
@@ -81,21 +82,31 @@ class PaperRecipe(Recipe):
     implied_settings: ClassVar = {1: {"most_draws": 3, "last_side": 8}}
 
     @classmethod
-    def fit(cls, classifier: nn.Module, images: Tensor, labels: Tensor, alpha: float, accuracy_budget: float) -> Self:
+    def fit(
+        cls,
+        classifier: nn.Module,
+        images: Tensor,
+        labels: Tensor,
+        alpha: float,
+        accuracy_budget: float,
+        progress: Progress = no_progress,
+    ) -> Self:
         classes = predict(classifier, images[:1]).shape[1]
+        if classes == 2:
+            raise InvalidInput(
+                "with two classes the tracer of the recipe `paper` never changes an answer, so its leads would mean "
+                "nothing; use `keyed`"
+            )
         settings = {"classes": classes, "size": list(images.shape[2:]), "width": WIDTH, "epochs": EPOCHS}
         settings |= {"last_side": LAST_SIDE, "most_draws": MOST_DRAWS}
         return cls(classifier, alpha, accuracy_budget, settings, {})
 
     @property
     def notices(self) -> list[str]:
-        notices = [
+        return [
             "The recipe `paper` has no error rate, so it gives leads and never names a buyer. "
             "It cannot trace a buyer who cuts the tracer off."
         ]
-        if self.settings["classes"] == 2:
-            notices.append("With two classes its tracer never changes an answer, so its leads mean nothing.")
-        return notices
 
     def draw_secret(
         self, images: Tensor, random: np.random.Generator | None = None, progress: Progress = no_progress

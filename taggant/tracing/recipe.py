@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from taggant.offers import Offer
 from taggant.progress import Progress, no_progress
 
-from .copies import MarkedClassifier
+from .copies import MarkedClassifier, fooled_by
+from .cost import Samples, under_each_condition
 from .evidence import Exhibit
 from .history import History, Secret
 
@@ -80,12 +81,18 @@ class Recipe(ABC):
     # `classes`, `size` and `most_draws` are always there.
     settings: dict[str, Any]
     tensors: dict[str, Tensor]
-    _last_unmarked: tuple[Tensor, Tensor] | None = field(default=None, init=False, repr=False)
+    _last_checked: tuple[Tensor, Tensor, dict[str, Samples]] | None = field(default=None, init=False, repr=False)
 
     @classmethod
     @abstractmethod
     def fit(
-        cls, classifier: nn.Module, images: Tensor, labels: Tensor, alpha: float, accuracy_budget: float
+        cls,
+        classifier: nn.Module,
+        images: Tensor,
+        labels: Tensor,
+        alpha: float,
+        accuracy_budget: float,
+        progress: Progress = no_progress,
     ) -> Self: ...
 
     @abstractmethod
@@ -119,12 +126,17 @@ class Recipe(ABC):
     def run(self, images: Tensor, secret: Secret | None = None) -> Tensor:
         """The scores of one copy without building it, or of the unmarked classifier on the same scale."""
 
-    def unmarked_scores(self, images: Tensor) -> Tensor:
+    def margins(self, images: Tensor, true_labels: Tensor, secret: Secret | None = None) -> Tensor:
+        """How far the best wrong class leads the true one, where an image's scores span about 1."""
+        return fooled_by(self.run(images, secret), true_labels)
+
+    def checked_samples(self, images: Tensor, labels: Tensor) -> dict[str, Samples]:
         """Remembered, since every copy is checked against the same samples."""
-        last = self._last_unmarked
-        if last is None or not torch.equal(last[0], images):
-            last = self._last_unmarked = images.clone(), self.run(images)
-        return last[1]
+        last = self._last_checked
+        if last is None or not (torch.equal(last[0], images) and torch.equal(last[1], labels)):
+            samples = under_each_condition(self.run, images.clone(), labels.clone(), -(-len(labels) // 4))
+            last = self._last_checked = images.clone(), labels.clone(), samples
+        return last[2]
 
     @property
     def marks_weights(self) -> bool:

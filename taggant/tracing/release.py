@@ -12,16 +12,18 @@ from taggant.errors import CopyRejected
 from taggant.progress import Progress, no_progress
 
 from . import torchscript
-from .copies import accuracy, as_pixels, predict
+from .copies import accuracy, as_pixels, predict, reach_of
+from .cost import Cost, Samples, budget_for, expected_cost
 from .devices import chosen_device
 from .recipe import Recipe, Secret
+from .wear import CLEAN
 
 # One copy may cost this many times the budget for the average copy, plus what chance explains.
 BUDGET_MULTIPLE = 3
 CHANCE_DEVIATIONS = 2
 # Under the lightest noise that 8 bits can hold, a live tracer's outputs move by far more than this.
 LEAST_RESPONSE = 1e-5
-# Between the file on the chosen device and its model on the CPU, both in full precision.
+# Between the file on the chosen device and its model on the CPU, both in full precision, as a share of the reach.
 FILE_TOLERANCE = 5e-3
 CHECKED_PIXELS = 1000 * 32 * 32
 
@@ -33,6 +35,8 @@ class Release:
     # On the checked samples, in percent.
     accuracy: float
     accuracy_cost: float
+    # Under each condition, estimated as the recipe's own costs are.
+    costs: dict[str, Cost]
 
 
 def release_copy(
@@ -64,22 +68,39 @@ def checked_release(recipe: Recipe, secret: Secret, images: Tensor, labels: Tens
     device = chosen_device()
     shipped = torchscript.load(file, device)
 
+    conditions = recipe.checked_samples(images, labels)
     with torchscript.unoptimised():
-        for batch in (few[:1], few):
-            if not torch.allclose(predict(shipped, batch, device), predict(copy, batch), atol=FILE_TOLERANCE):
-                raise CopyRejected("the packaged file does not give the scores of the model it was made from")
-        scores = predict(shipped, images, device)
-    if not scores.isfinite().all():
+        if not all(agree(predict(shipped, batch, device), predict(copy, batch)) for batch in (few[:1], few)):
+            raise CopyRejected("the packaged file does not give the scores of the model it was made from")
+        scores = {name: predict(shipped, samples.images, device) for name, samples in conditions.items()}
+    if not all(each.isfinite().all() for each in scores.values()):
         raise CopyRejected("its scores are not finite")
     _check_tracer_is_alive(copy.tracer, as_pixels(images[:32]))
+    # A recipe answers for the conditions that it was fitted to.
+    for name in recipe.settings.get("costs", [CLEAN]):
+        _check_accuracy(name, conditions[name], scores[name], recipe.accuracy_budget)
+    costs = {name: expected_cost(samples.probabilities, [scores[name]]) for name, samples in conditions.items()}
+    reached = accuracy(scores[CLEAN], labels)
+    return Release(secret, file, reached, accuracy(conditions[CLEAN].logits, labels) - reached, costs)
 
-    bare = recipe.unmarked_scores(images)
+
+def agree(shipped: Tensor, source: Tensor) -> bool:
+    return shipped.shape == source.shape and bool(
+        ((shipped - source).abs() <= FILE_TOLERANCE * reach_of(source, 1)).all()
+    )
+
+
+def _check_accuracy(condition: str, samples: Samples, scores: Tensor, budget: float) -> None:
+    bare, labels = samples.logits, samples.labels
     cost = accuracy(bare, labels) - accuracy(scores, labels)
     changed = int(((bare.argmax(1) == labels) != (scores.argmax(1) == labels)).sum())
-    allowed = BUDGET_MULTIPLE * recipe.accuracy_budget + CHANCE_DEVIATIONS * 100 * math.sqrt(changed) / len(labels)
+    allowed = BUDGET_MULTIPLE * budget_for(condition, budget) + CHANCE_DEVIATIONS * 100 * math.sqrt(changed) / len(
+        labels
+    )
     if cost > allowed:
-        raise CopyRejected(f"it loses {cost:.1f} points of accuracy, and at most {allowed:.1f} are allowed")
-    return Release(secret, file, accuracy(scores, labels), cost)
+        raise CopyRejected(
+            f"it loses {cost:.1f} points of accuracy on {condition} samples, and at most {allowed:.1f} are allowed"
+        )
 
 
 def _check_tracer_is_alive(tracer: torch.nn.Module, pixels: Tensor) -> None:

@@ -84,3 +84,22 @@ def unoptimised() -> Iterator[None]:
     """Run each operation as written: the optimiser's warm-up is slower than the few calls that we make."""
     with _quietly(), torch.jit.optimized_execution(False):
         yield
+
+
+def as_exported(model: nn.Module, example: Tensor) -> torch.export.ExportedProgram:
+    """`torch.export` itself cannot see inside TorchScript."""
+    from torch._export.converter import TS2EPConverter
+
+    with _quietly():
+        return TS2EPConverter(torch.jit.trace(model, example, check_trace=False), (example,)).convert()
+
+
+def as_onnx(model: nn.Module, example: Tensor, opset: int) -> bytes:
+    """By the exporter that traces, which takes every kind of network, TorchScript included."""
+    file: Any = io.BytesIO()
+    names: dict[str, Any] = {"input_names": ["pixels"], "output_names": ["scores"], "opset_version": opset}
+    batch = {"pixels": {0: "images"}, "scores": {0: "images"}}
+    with _quietly():
+        traced = torch.jit.trace(model, example, check_trace=False)
+        torch.onnx.export(traced, (example,), file, dynamo=False, dynamic_axes=batch, **names)
+    return file.getvalue()

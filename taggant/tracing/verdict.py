@@ -12,7 +12,6 @@ from taggant.errors import InvalidInput, TooLarge
 from taggant.options import DEFAULT_LEVEL
 from taggant.progress import Progress, no_progress
 
-from .copies import fooled_by
 from .evidence import Exhibit, check_exhibit, in_batches
 from .fingerprints import fingerprints_of
 from .history import History
@@ -146,6 +145,6 @@ def _may_be_adversarial(recipe: Recipe, exhibits: Sequence[Exhibit], secrets: li
         for batch in in_batches(exhibits):
             labels = [exhibit.true_label for _, exhibit in batch for _ in exhibit.readings]
             images = torch.stack([reading.image for _, exhibit in batch for reading in exhibit.readings])
-            if None in labels or (fooled_by(recipe.run(images, secret), torch.tensor(labels)) > -slack).any():
+            if None in labels or (recipe.margins(images, torch.tensor(labels), secret) > -slack).any():
                 return True
     return False

@@ -8,13 +8,13 @@ from torch import Tensor, nn
 
 from taggant.errors import InvalidInput
 from taggant.tracing.copies import Predictor, predict
+from taggant.tracing.transfer import transfer
 
 from ..experiments import BUDGETS, TRANSFERRING, AttackName
 from . import art
 from .oracle import Oracle, QueryAccount, run_together
 from .qeba import qeba
 from .surfree import surfree
-from .transfer import transfer
 
 _SEARCHES = {"boundary": art.boundary, "hopskipjump": art.hopskipjump, "qeba": qeba, "surfree": surfree}
 
@@ -54,7 +54,9 @@ def attack(
         )
     elif name in TRANSFERRING:
         pixels, targets, random = images.to(device), labels.to(device), np.random.default_rng(seed)
-        found = transfer(model, pixels, targets, budget, random, blurred=name == "mi-di-ti").cpu().numpy()
+        found = (
+            transfer(model, pixels, targets, budget, random, name.endswith("-ti"), name.startswith("mi-")).cpu().numpy()
+        )
         queries = [budget] * len(clean)
     else:
         accounts = [QueryAccount(image, label, budget) for image, label in zip(clean, labels.tolist(), strict=True)]

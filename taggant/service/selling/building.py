@@ -1,5 +1,7 @@
 """The job that makes one buyer's copy."""
 
+from dataclasses import asdict
+
 import safetensors.torch
 
 from taggant.progress import Progress
@@ -10,7 +12,7 @@ from taggant.tracing import release_copy
 
 from ..core import jobs, journal
 from ..core.site import Site
-from .formats import WRITERS
+from .formats import checked_file
 from .loaded import recipe_of, samples_of
 
 
@@ -24,7 +26,7 @@ def build_copy(site: Site, held: jobs.Claim, progress: Progress) -> None:
 
     recipe, (images, labels) = recipe_of(site, model), samples_of(site, model)
     release = release_copy(recipe, images, labels, None, progress, count_rejection)
-    extras = {name: WRITERS[name](site, model, recipe, release.secret, images[:2]) for name in model.formats}
+    extras = {name: checked_file(site, model, recipe.build(release.secret), name, images) for name in model.formats}
     secret = safetensors.torch.save(release.secret)
     key = journal.signing_key(site).private_bytes
     with site.storing(release.file, *extras.values()) as (session, (file_digest, *extra_digests)):
@@ -37,6 +39,7 @@ def build_copy(site: Site, held: jobs.Claim, progress: Progress) -> None:
             for (name, file), digest in zip(extras.items(), extra_digests, strict=True)
         ]
         copy.accuracy, copy.accuracy_cost = release.accuracy, release.accuracy_cost
+        copy.costs = {name: asdict(cost) for name, cost in release.costs.items()}
         promised = commitments(model, sha256(secret))
         journal.record(session, "worker", "copy built", copy.id, file=file_digest, commitments=promised)
         manifest = {

@@ -12,7 +12,7 @@ from taggant.errors import Conflict, InvalidInput
 from taggant.inputs.classifiers import inspect, open_network
 from taggant.inputs.wrapping import restore_classifier
 from taggant.offers import OFFERS
-from taggant.options import ExtraFormat, Marking, Policy, Preprocessing, validated
+from taggant.options import WEIGHTS_ALONE, ExtraFormat, Marking, Policy, Preprocessing, validated
 from taggant.progress import Progress
 from taggant.store.tables import Model, new_id
 from taggant.text import name_key
@@ -22,6 +22,7 @@ from ..core import jobs, journal
 from ..core.lookup import clean_name, find
 from ..core.site import Site
 from ..core.views import Actor
+from .formats import checked_file
 from .loaded import samples_of
 from .versions import versions_of
 from .views import ModelView
@@ -50,7 +51,7 @@ def add_model(
     if last:
         marking, policy = _as_in_line(last, marking, policy)
         formats = formats or cast(list[ExtraFormat], last.formats)
-    if formats and not OFFERS[marking.recipe].marks_weights:
+    if WEIGHTS_ALONE in formats and not OFFERS[marking.recipe].marks_weights:
         raise InvalidInput(f"the recipe `{marking.recipe}` does not mark the weights, so they cannot be sold alone")
     found = inspect(open_network(architecture, file, may_run_programs), samples, preprocessing)
     if last and last.offer.needs_labels and set(last.spec["class_names"]) != set(found.spec.class_names):
@@ -62,7 +63,7 @@ def add_model(
         line_id=last.line_id if last else model_id,
         version=last.version + 1 if last else 1,
         formats=sorted(set(formats)),
-        companions=found.network.companions if formats else {},
+        companions=found.network.companions if WEIGHTS_ALONE in formats else {},
         status="queued",
         spec=found.spec.model_dump(mode="json"),
         accuracy=found.accuracy,
@@ -95,17 +96,19 @@ def fit_model(site: Site, held: jobs.Claim, progress: Progress) -> None:
         model = session.get_one(Model, held.job_id)
     classifier = restore_classifier(model.classifier_spec, site.files.get(model.network_file))
     marking = validated(Marking, {name: getattr(model, name) for name in Marking.model_fields})
-    recipe = fit_recipe(classifier, *samples_of(site, model), marking)
-    if model.formats and not recipe.marks_weights:
+    images, labels = samples_of(site, model)
+    recipe = fit_recipe(classifier, images, labels, marking, progress)
+    if WEIGHTS_ALONE in model.formats and not recipe.marks_weights:
         raise InvalidInput("the weights of this model cannot be marked, so they cannot be sold alone")
+    # A format that this network cannot be written in must fail now, and not at the first sale.
+    for format in model.formats:
+        checked_file(site, model, recipe.build(recipe.untrained_secret(images)), format, images)
     with site.storing(dump_recipe(recipe)) as (session, (recipe_file,)):
         jobs.finish(site, session, held)
         model = session.get_one(Model, held.job_id)
         model.recipe_file, model.alpha = recipe_file, recipe.alpha
-        model.expected_cost, model.notices = (
-            recipe.settings.get("expected_cost"),
-            model.notices + recipe.notices,
-        )
+        model.costs, model.notices = recipe.settings.get("costs", {}), model.notices + recipe.notices
+        model.expected_cost = model.costs["clean"]["points"] if model.costs else None
         journal.record(session, "worker", "recipe fitted", model.id, recipe=recipe_file)
 
 

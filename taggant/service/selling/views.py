@@ -12,6 +12,16 @@ ModelState = Literal[Status, "retired", "all"]
 BuyerState = Literal["active", "suspended", "retired", "all"]
 
 
+class CostView(View):
+    """Points of accuracy that marking costs on clean, noisy or JPEG samples, give or take the margin."""
+
+    points: float
+    margin: float
+
+    def __str__(self) -> str:
+        return f"{self.points:.2f} ± {self.margin:.2f}"
+
+
 class ModelView(View):
     id: str
     name: str
@@ -29,6 +39,7 @@ class ModelView(View):
     level: float
     accuracy: float
     expected_cost: float | None
+    costs: dict[str, CostView]
     sample_count: int
     spec: dict[str, Any]
     notices: list[str]
@@ -78,5 +89,6 @@ class CopyView(View):
     input_size: list[int]
     accuracy: float | None
     accuracy_cost: float | None
+    costs: dict[str, CostView]
     first_downloaded_at: datetime | None
     created_at: datetime

@@ -1,9 +1,11 @@
 """The recipe `keyed`: every score is a secret normal key times a vector worked out from the evidence.
 
 features      what the tracer sees of an image
-marks         the noise in the classifier's weights
-recipe        their strengths, from the seller's samples
-probe         images as vectors, with `gradients`
+marks         the noise in the classifier's weights, with `layers`
+shaping       where that noise goes
+strength      how much of each the accuracy budget allows
+recipe        a secret as a copy
+probe         images as vectors
 guesses       the table of those vectors
 significance  the tests of a table
 weighing      p-values, with every choice paid for

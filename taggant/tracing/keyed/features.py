@@ -24,10 +24,12 @@ CLIP = 1.2
 ROUNDING_DEVIATION = 1 / 255 / math.sqrt(12)
 # Brightness and two colour differences.
 COLOURS = functional.normalize(torch.tensor([LUMA, [1, 0, -1], [1, -2, 1]]), dim=1)
+BANDS = 3
+SMALL_ROTATIONS = 64
 STORED = ("colours", "rows", "columns", "wave_slope", "wave_amplitudes", "slopes", "amplitudes")
 
 
-def random_signs(*shape: int) -> Tensor:
+def _random_signs(*shape: int) -> Tensor:
     # Public, and stored with the recipe. They only keep neighbours from adding up when folded.
     generator = torch.Generator().manual_seed(math.prod(shape))
     return torch.randint(2, shape, generator=generator, dtype=torch.int8) * 2 - 1
@@ -68,12 +70,16 @@ class KeyedTracer(nn.Module):
     def __init__(self, features: Features, scaled_key: Tensor, classes: int) -> None:
         super().__init__()
         self.features = features
-        self.register_buffer("key", scaled_key)
+        rotations = [scaled_key.roll(-places, 1).flatten() for places in range(min(classes, SMALL_ROTATIONS))]
+        self.register_buffer("key", torch.stack(rotations, 1))
         self.classes = classes
 
     def forward(self, pixels: Tensor) -> Tensor:
-        spectrum = torch.fft.rfft(self.features(pixels)).conj() * torch.fft.rfft(self.key)
-        return torch.tanh(torch.fft.irfft(spectrum.sum(1))[:, : self.classes])
+        # Plain products, which every runtime has in every precision. One matrix for 1,000 classes would be 12 MB,
+        # so the key takes the small rotations and the features take the large ones.
+        bands = self.features(pixels)
+        rotated = torch.stack([bands.roll(start, 2) for start in range(0, self.classes, SMALL_ROTATIONS)], 1)
+        return torch.tanh((rotated.flatten(2) @ self.key).flatten(1)[:, : self.classes])
 
 
 def fit_features(images: Tensor, wave_scale: float, least_contrast: float) -> dict[str, Tensor]:
@@ -86,12 +92,12 @@ def fit_features(images: Tensor, wave_scale: float, least_contrast: float) -> di
 
     down, across = _frequencies(height)[:, None], _frequencies(width)
     spared = torch.hypot(down[down[:, 0] < 1], across[across < 1]) < 1
-    wave_amplitudes = spared * random_signs(*spared.shape) / spared.sum().sqrt()
+    wave_amplitudes = spared * _random_signs(*spared.shape) / spared.sum().sqrt()
     stretches = _wave_stretch(_smooth_brightness(coefficients, spared), height * width, least_contrast)
     wave_slope = stretches.median() / wave_scale
 
     smooth = (torch.maximum(down, across) < 1).flatten().repeat_interleave(3)
-    amplitudes = CLIP * functional.normalize(torch.stack([smooth, ~smooth]) / usual) * random_signs(2, len(usual))
+    amplitudes = CLIP * functional.normalize(torch.stack([smooth, ~smooth]) / usual) * _random_signs(2, len(usual))
     stored = COLOURS, rows, columns, wave_slope, wave_amplitudes, 1 / (CLIP * usual), amplitudes
     return dict(zip(STORED, stored, strict=True))
 
@@ -113,4 +119,5 @@ def _smooth_brightness(coefficients: Tensor, like: Tensor) -> Tensor:
 
 def _wave_stretch(brightness: Tensor, area: int, least_contrast: float) -> Tensor:
     """The square root of each image's contrast."""
-    return (brightness[:, 1:].square().sum(1, keepdim=True) / area + least_contrast**2) ** 0.25
+    # Divided first, or half precision would overflow.
+    return ((brightness[:, 1:] / area**0.5).square().sum(1, keepdim=True) + least_contrast**2) ** 0.25

@@ -23,7 +23,7 @@ class Guesses:
     # Its position among the exhibit's readings, and a number that is the same for all readings of one name.
     reading: Tensor
     way: Tensor
-    # Shaped (rows, channels, key length), in half precision. The channels are the bands, then the weights.
+    # Shaped (rows, channels, key length), in half precision. The channels are the bands, then the marks.
     # Each has length 1, so that its product with a stranger's key is standard normal.
     vectors: Tensor
     # Minus the log of the row's share of its exhibit's error rate.

@@ -22,8 +22,10 @@ def _repeat(key: Tensor, count: int) -> Tensor:
 
 
 def _sum_in_strides(values: Tensor, length: int) -> Tensor:
-    padded = functional.pad(values, (0, -values.shape[-1] % length))
-    return padded.unflatten(-1, (-1, length)).sum(-2)
+    # A copy runs this, and exporters want sizes that are plain numbers.
+    strides = -(-(count := int(values.shape[-1])) // length)
+    padded = functional.pad(values, (0, strides * length - count))
+    return padded.reshape(*values.shape[:-1], strides, length).sum(values.dim() - 1)
 
 
 LAYOUTS = {"repeating": Layout(_repeat, _sum_in_strides)}

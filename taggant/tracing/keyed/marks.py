@@ -1,147 +1,146 @@
-"""Secret noise in the classifier's first layers, which traces a buyer who cuts the tracer off."""
+"""Secret noise in the classifier's weights, which traces a buyer who cuts the tracer off."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from .. import torchscript
-from ..copies import predict
-from .features import random_signs
-from .gradients import gradients_by_image
-from .layout import LAYOUTS
-from .patches import PatchMoments, as_rows, inverse_power
+from .layers import Pass, Use
+from .layout import LAYOUTS, Layout
 
-MOST_LAYERS = 2
-# Each marked layer has this share of the strength of the one before: early layers trace best for their cost.
-FADE = 0.4
-# A gradient's singular values are raised to this power before it is scored.
-EVENING = 0.45
-# A layer with more inputs than this would need a shaping matrix too large to fit and to store.
-MOST_INPUTS = 1200
-# The noise is shaped by this inverse power of its inputs' second moment.
-POWER = 0.5
-# Directions quieter than this share of the average are not favoured further: they may simply be dead.
-FLOOR = 1e-4
+# An attack moves every pixel alike, so each place of an image tells about as much, whatever its gradient and its
+# contrast. Places are evened out down to this share of the average.
+FAINT_PLACE = 0.15
 
 
+@dataclass(frozen=True)
+class LayerMark:
+    """A key's numbers, one for each output and filter, times `scales`, times `filters`, are added to the weight."""
+
+    name: str
+    # With secret signs, without which a buyer could add up the repeats of a key and take it out again.
+    scales: Tensor
+    filters: Tensor
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A fixed linear map from one row of a key to changes of weights."""
+
+    layers: Sequence[LayerMark]
+    # Directions of a key that are left out, because all images share them: they cost most, and tell least.
+    common: Tensor
+
+    @classmethod
+    def stored(cls, prefix: str, names: Sequence[str], tensors: dict[str, Tensor], key_length: int) -> "Mark":
+        def layer(index: int, name: str) -> LayerMark:
+            signs, scales, filters = (tensors[f"{prefix}.{index}.{part}"] for part in ("signs", "scales", "shaping"))
+            return LayerMark(name, signs * scales[:, None], filters)
+
+        common = tensors.get(f"{prefix}.common", torch.zeros(0, key_length))
+        return cls([layer(*each) for each in enumerate(names)], common)
+
+    def tensors(self, prefix: str) -> dict[str, Tensor]:
+        stored = {f"{prefix}.common": self.common}
+        for index, layer in enumerate(self.layers):
+            parts = {"signs": layer.scales.sign().char(), "scales": layer.scales[:, 0].abs(), "shaping": layer.filters}
+            stored |= {f"{prefix}.{index}.{part}": tensor for part, tensor in parts.items()}
+        return stored
+
+    def without_common(self, vectors: Tensor) -> Tensor:
+        return vectors - vectors @ self.common.T @ self.common
+
+
+@dataclass(frozen=True)
 class Marks:
-    """A fixed linear map from a key to changes of weights, and the way back."""
+    """One mark for each of the last rows of a key, and the way back from an image to those rows."""
 
-    def __init__(self, classifier: nn.Module, settings: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-        parameters, layers = dict(classifier.named_parameters()), settings["marked_layers"]
-        self.layout = LAYOUTS[settings["key_layout"]]
-        self.weights = [parameters[name] for name in layers]
-        self.shapings = [tensors[f"mark.{index}.shaping"] for index in range(len(layers))]
-        self.scales = [
-            tensors[f"mark.{index}.signs"] * tensors[f"mark.{index}.scales"][:, None] for index in range(len(layers))
-        ]
+    classifier: nn.Module
+    weights: dict[str, Tensor]
+    rows: Sequence[Mark]
+    layout: Layout
+    key_length: int
+    takes_batches: bool
+
+    @classmethod
+    def stored(cls, classifier: nn.Module, settings: dict[str, Any], tensors: dict[str, Tensor]) -> "Marks":
+        length, parameters = settings["key_length"], dict(classifier.named_parameters())
+        lists = {"mark": settings["marked_layers"], "deep": settings["deep_layers"]}
+        rows = [Mark.stored(prefix, names, tensors, length) for prefix, names in lists.items() if names is not None]
+        weights: dict[str, Tensor] = {layer.name: parameters[layer.name] for row in rows for layer in row.layers}
+        takes_batches = settings["takes_batches"] or all(weight.dim() == 4 for weight in weights.values())
+        return cls(classifier, weights, rows, LAYOUTS[settings["key_layout"]], length, takes_batches)
 
     @contextmanager
-    def applied(self, key: Tensor) -> Iterator[None]:
+    def applied(self, keys: Tensor) -> Iterator[None]:
         """Mark the classifier in place for a while: far cheaper than copying it."""
-        sizes = [scale.numel() for scale in self.scales]
-        pieces = self.layout.spread(key, sum(sizes)).split(sizes)
-        unmarked = [weight.data.clone() for weight in self.weights]
+        unmarked = {name: weight.data.clone() for name, weight in self.weights.items()}
         try:
-            for weight, piece, scale, shaping in zip(self.weights, pieces, self.scales, self.shapings, strict=True):
-                weight.data += ((piece.view_as(scale) * scale) @ shaping).view(weight.shape)
+            for key, row in zip(keys, self.rows, strict=True):
+                sizes = [layer.scales.numel() for layer in row.layers]
+                pieces = self.layout.spread(row.without_common(key), sum(sizes)).split(sizes)
+                for layer, piece in zip(row.layers, pieces, strict=True):
+                    weight = self.weights[layer.name]
+                    weight.data += ((piece.view_as(layer.scales) * layer.scales) @ layer.filters).view(weight.shape)
             yield
         finally:
-            for weight, values in zip(self.weights, unmarked, strict=True):
-                weight.data.copy_(values)
+            for name, values in unmarked.items():
+                self.weights[name].data.copy_(values)
 
-    @contextmanager
-    def differentiable(self) -> Iterator[None]:
-        try:
-            for weight in self.weights:
-                weight.requires_grad_(True)
-            with torch.enable_grad(), torchscript.unoptimised():
-                yield
-        finally:
-            for weight in self.weights:
-                weight.requires_grad_(False)
+    def directions(self, images: Tensor, contrasts: Tensor) -> Tensor:
+        """The keys that would raise each weighted sum of an image's logits: (images, contrasts, rows, key length).
 
-    @property
-    def takes_batches(self) -> bool:
-        """A linear layer may mix a batch's images into one axis, in any order."""
-        return all(weight.dim() == 4 for weight in self.weights)
+        Each is as long as that sum's gradient.
+        """
+        plain, evened = torch.zeros(2, *contrasts.shape[:2], len(self.rows), self.key_length)
+        for contrast, row, start, gradient, even in self.gradients(images, contrasts):
+            for total, values in ((plain, gradient), (evened, even)):
+                shifted = functional.pad(values, (start % self.key_length, 0))
+                total[:, contrast, row] += self.layout.fold(shifted, self.key_length)
+        for number, mark in enumerate(self.rows):
+            for total in (plain, evened):
+                total[:, :, number] = mark.without_common(total[:, :, number])
+        return functional.normalize(evened, dim=3) * plain.norm(dim=3, keepdim=True)
 
-    def directions(self, values: Tensor, key_length: int) -> Tensor:
-        """Which keys would raise each image's value, computed under `differentiable`. As long as its gradient."""
+    def gradients(self, images: Tensor, contrasts: Tensor) -> Iterator[tuple[int, int, int, Tensor, Tensor]]:
+        """For each contrast, row and layer: where its numbers start in the spread key, and each image's gradient
+        for them, both as it is and with its places evened out."""
         if not self.weights:
-            return torch.zeros(len(values), key_length)
-        gradients = gradients_by_image(values, self.weights)
-        pieces = [
-            (_evened((gradient @ shaping.T) * scale.abs()) * scale.sign()).flatten(1)
-            for gradient, scale, shaping in zip(gradients, self.scales, self.shapings, strict=True)
-        ]
-        return self.layout.fold(torch.cat(pieces, 1), key_length)
+            return
+        filters = [{layer.name: layer.filters for layer in row.layers} for row in self.rows]
+
+        def read(name: str, use: Use) -> list[tuple[Tensor, Tensor] | None]:
+            filtered = [use.filtered(each[name]) if name in each else None for each in filters]
+            return [None if each is None else (each, _evening(each)) for each in filtered]
+
+        run = Pass(self.classifier, self.weights, images, read)
+        for contrast, each in enumerate(contrasts.unbind(1)):
+            reached = run.back(each)
+            for row, mark in enumerate(self.rows):
+                start = 0
+                for layer in mark.layers:
+                    uses = [(kept[row], upstream) for kept, upstream in reached.get(layer.name, ())]
+                    yield contrast, row, start, *_layer_gradients(layer, uses, len(images))
+                    start += layer.scales.numel()
 
 
-def _evened(gradients: Tensor) -> Tensor:
-    """A few directions carry most of a gradient, and a score is limited by the number that count."""
-    if gradients.shape[1] > gradients.shape[2]:
-        return _evened(gradients.mT).mT
-    lengths = gradients.norm(dim=(1, 2), keepdim=True)
-    unit = gradients / lengths.clamp_min(1e-20)
-    # Several times faster than a singular value decomposition. The floor is what single precision resolves.
-    squares, left = torch.linalg.eigh(unit @ unit.mT)
-    evened = (left * squares.clamp_min(1e-7)[:, None] ** ((EVENING - 1) / 2)) @ (left.mT @ unit)
-    return evened * lengths / evened.norm(dim=(1, 2), keepdim=True).clamp_min(1e-20)
+def _layer_gradients(
+    layer: LayerMark, uses: Sequence[tuple[tuple[Tensor, Tensor], Tensor]], images: int
+) -> tuple[Tensor, Tensor]:
+    plain, evened = torch.zeros(2, images, *layer.scales.shape)
+    for (filtered, evening), upstream in uses:
+        scaled = upstream * layer.scales[:, 0].abs().view(upstream.shape[1], -1, 1)
+        plain += (scaled @ filtered.mT).flatten(1, 2)
+        evened += (scaled.mul_(evening * _evening(scaled)) @ filtered.mT).flatten(1, 2)
+    signs = layer.scales.sign()
+    plain, evened = (plain * signs).flatten(1), (evened * signs).flatten(1)
+    return plain, functional.normalize(evened) * plain.norm(dim=1, keepdim=True)
 
 
-class _InputRecorder(TorchDispatchMode):
-    """Watches operations rather than modules, because TorchScript and exported programs take no hooks."""
-
-    def __init__(self, classifier: nn.Module) -> None:
-        super().__init__()
-        self.candidates = {
-            weight.data_ptr(): name
-            for name, weight in classifier.named_parameters()
-            if weight.dim() in (2, 4) and weight[0].numel() <= MOST_INPUTS
-        }
-        self.moments: dict[str, PatchMoments] = {}
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        operation = func.overloadpacket.__name__
-        if operation in ("convolution", "_convolution"):
-            inputs, weight, _, stride, padding, dilation, transposed, _, groups = args[:9]
-            if not transposed and groups == 1 and (moments := self._moments_of(weight, weight[0].numel())):
-                moments.add(as_rows(functional.unfold(inputs, weight.shape[2:], dilation, padding, stride)))
-        elif operation in ("addmm", "mm"):
-            inputs, weight = args[-2:]
-            # A linear layer multiplies by its weight transposed.
-            if weight.stride(0) == 1 and (moments := self._moments_of(weight, len(weight))):
-                moments.add(inputs)
-        return func(*args, **(kwargs or {}))
-
-    def _moments_of(self, weight: Tensor, inputs: int) -> PatchMoments | None:
-        name = self.candidates.get(weight.data_ptr())
-        if name and name not in self.moments and len(self.moments) < MOST_LAYERS:
-            self.moments[name] = PatchMoments(inputs)
-        return self.moments.get(name or "")
-
-
-def input_moments(classifier: nn.Module, images: Tensor) -> dict[str, Tensor]:
-    """For each weight that can be marked, the second moment of the patches that it multiplies."""
-    with torchscript.unoptimised(), _InputRecorder(classifier) as recorder:
-        predict(classifier, images)
-    return {name: moments.matrix for name, moments in recorder.moments.items()}
-
-
-def fit_marks(classifier: nn.Module, images: Tensor) -> tuple[list[str], dict[str, Tensor]]:
-    """The layers to mark and their maps. A standard normal key changes each output by its own size."""
-    moments, parameters = input_moments(classifier, images), dict(classifier.named_parameters())
-    tensors = {}
-    for index, (name, moment) in enumerate(moments.items()):
-        weight = parameters[name].detach().flatten(1).double()
-        shaping = inverse_power(moment, POWER, FLOOR * moment.diagonal().mean().item() + 1e-12)
-        tensors[f"mark.{index}.shaping"] = (shaping / (shaping @ moment @ shaping).trace().sqrt()).float()
-        tensors[f"mark.{index}.scales"] = ((weight @ moment) * weight).sum(1).sqrt().float() * FADE**index
-        tensors[f"mark.{index}.signs"] = random_signs(*weight.shape)
-    return list(moments), tensors
+def _evening(values: Tensor) -> Tensor:
+    energy = values.square().sum((1, 2), keepdim=True)
+    return (energy / energy.mean(3, keepdim=True).clamp_min(1e-30) + FAINT_PLACE).rsqrt()

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..copies import minmax, predict, without
+from ..copies import minmax, predict, reach_of, without
 from ..evidence import Exhibit, Reading
 from ..truth import beliefs
-from .features import Features
+from .features import BANDS, Features
 from .guesses import Guesses
 from .marks import Marks
 
@@ -73,18 +73,19 @@ class Prober:
     marks: Marks
     gains: Tensor
     alpha: float
+    least_reach: float | None
 
     def probe(self, sightings: Sequence[Sighting], labels_tried: int) -> Probed:
         """Either all of them have a true label or none has, and likewise an original."""
         said, first = torch.tensor([each.said for each in sightings]), sightings[0]
         images = torch.stack([each.reading.image for each in sightings])
         logits = predict(self.classifier, images)
-        scores = minmax(logits)
+        scores = self._scores(logits)
         if first.exhibit.true_label is not None:
             truths = torch.tensor([[each.exhibit.true_label] for each in sightings])
             truth_shares = torch.ones(truths.shape)
         else:
-            believed = beliefs(lambda pixels: minmax(predict(self.classifier, pixels)), images, scores)
+            believed = beliefs(lambda pixels: self._scores(predict(self.classifier, pixels)), images, scores)
             amounts, truths = believed.topk(min(2, labels_tried))
             truth_shares = _shares(amounts / TRUTH_DOUBT)
         labels, shares = _labels_to_try(scores, truths, said, labels_tried // truths.shape[1])
@@ -122,26 +123,26 @@ class Prober:
             # Being right on the original and wrong on the image is rarer than being wrong, by an unknown amount.
             dearest, never = torch.full_like(guesses.price, math.log(MOST_SELECTION)), torch.zeros_like(is_testable)
             changes = replace(guesses, vectors=_unit(changed), selection=dearest, is_testable=never, is_confirmed=never)
-        readouts = _read_by(bands * self.gains[:-1, None], pairs.flatten(1, 2)).reshape(len(guesses), 2, -1)
+        readouts = _read_by(bands * self.gains[:BANDS, None], pairs.flatten(1, 2)).reshape(len(guesses), 2, -1)
         return Probed(guesses, changes, readouts)
 
     def _directions(self, images: Tensor, bands: Tensor, contrasts: Tensor, is_suspect: Tensor) -> Tensor:
         """The keys that would raise each weighted sum of an image's scores: (images, contrasts, channels, length)."""
-        weights = torch.zeros(*contrasts.shape[:2], 1, length := bands.shape[-1])
+        weights = torch.zeros(*contrasts.shape[:2], len(self.marks.rows), bands.shape[-1])
         if is_suspect.any():
-            with self.marks.differentiable():
-                logits = self.classifier(images[is_suspect])
-                for place, each in enumerate(contrasts[is_suspect].unbind(1)):
-                    weights[is_suspect, place, 0] = self.marks.directions((logits * each).sum(1), length)
+            weights[is_suspect] = self.marks.directions(images[is_suspect], contrasts[is_suspect])
         return torch.cat([_read_by(bands, contrasts), weights], 2)
 
+    def _scores(self, logits: Tensor) -> Tensor:
+        return minmax(logits, self.least_reach)
+
     def _selection(self, logits: Tensor, labels: Tensor, spreads: Tensor) -> Tensor:
-        scores, reach = minmax(logits), (logits.amax(1, True) - logits.amin(1, True)).clamp_min(1e-12)
+        scores, reach = self._scores(logits), reach_of(logits, self.least_reach)
         gaps = without(scores[:, None].expand(-1, labels.shape[1], -1), labels).amax(2) - scores.gather(1, labels)
         # Tanh can close at most 2 alpha of a gap, and less than its slope suggests on the way there.
         squashed = (gaps / (2 * self.alpha)).clamp(1e-6, 1 - 1e-6)
-        by_tracer = self.alpha * spreads[..., :-1].norm(dim=2) * squashed / squashed.atanh()
-        spread = torch.hypot(by_tracer, spreads[..., -1] / reach).clamp_min(1e-9)
+        by_tracer = self.alpha * spreads[..., :BANDS].norm(dim=2) * squashed / squashed.atanh()
+        spread = torch.hypot(by_tracer, spreads[..., BANDS:].norm(dim=2) / reach).clamp_min(1e-9)
         needed = torch.maximum(gaps * GAP_STRETCH, gaps / GAP_STRETCH) / spread
         return (-torch.special.log_ndtr(-needed.double())).clamp(max=math.log(MOST_SELECTION))
 

@@ -2,7 +2,8 @@ import copy
 import os
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
@@ -12,31 +13,34 @@ from torch import Tensor, nn
 from taggant.offers import KEYED
 from taggant.progress import Progress, no_progress
 
-from ..copies import MarkedClassifier, as_pixels, batches, fooled_by, minmax, predict
-from ..cost import affordable_share, calibrated_probabilities, expected_cost
+from ..copies import MarkedClassifier, as_pixels, batches, combined, fooled_by, minmax, predict
+from ..cost import under_each_condition
 from ..evidence import Exhibit
 from ..history import History
 from ..recipe import MOST_DRAWS, SHORTLIST, Keyring, Recipe, Scores, Secret, Testimony, secret_at
-from .features import Features, KeyedTracer, fit_features
-from .marks import Marks, fit_marks
+from .features import BANDS, Features, KeyedTracer, fit_features
+from .layout import LAYOUTS
+from .marks import Marks
 from .probe import Probed, Prober, Sighting
 from .scoring import LONGEST_CASE, dol_of, examine, weigh
+from .shaping import Examples, fit_marks
+from .strength import PLANNED_NOISE, affordable_share, planned_gains
 
-# Numbers in a key for each band and for the weights. A score cannot pass its square root.
+# Numbers in a key for each band and mark. A score cannot pass its square root.
 KEY_LENGTH = 1024
 KEY_LAYOUT = "repeating"
 # A faint image is fooled by a faint perturbation, so its waves are steeper, down to this contrast.
 LEAST_CONTRAST = 0.07
-# The noise that each band, and the marked weights, add to the lead of one class over the next, as shares
-# of the usual lead. Stronger marks draw more of an attack, but hide it in more noise.
-BAND_NOISE = (0.09, 0.05, 0.028)
-WEIGHT_NOISE = 0.045
+# The tracer's weight is a share of an image's reach, and of at least this many times the usual lead.
+LEAST_REACH = 1.5
 # The sines turn a radian in this many times the distance to the nearest mistake, but never in less than
 # the smallest wave, which a JPEG of good quality would scramble.
 WAVE_REACH = 3.0
 SMALLEST_WAVE = 0.013
 FITTED_PIXELS = 2000 * 48 * 48
-TRIAL_KEYS = 4
+LEAST_ATTACKED = 24
+TRIAL_KEYS = 12
+LEAST_TRIAL_KEYS = 4
 
 # A minimal attack stops just past its own copy's boundary, where a stranger's copy seldom lies. These are the
 # usual margins of such an attack and of any other mistake, and what a mistake as such adds to a score.
@@ -44,76 +48,75 @@ TRIAL_KEYS = 4
 NEAR_MARGIN = 0.0015
 PUSHED_MARGIN = 0.3
 FOOLED_WORTH = 2.0
+# Any attack ends where its own copy errs more than the unmarked classifier does, which counts in these units.
+USUAL_LEAN = 0.025
+MOST_LEAN = 5.0
 
 
 @dataclass
 class KeyedRecipe(Recipe):
-    """A secret is one standard normal `key`: a row for each band of the tracer, and a last for the weights."""
+    """A secret is one standard normal `key`: a row for each band of the tracer, and then one for each mark."""
 
     offer = KEYED
-    scoring = 2
-    implied_settings: ClassVar = {1: {"most_draws": 3, "least_contrast": 0.07, "key_layout": "repeating"}}
+    scoring = 3
+    implied_settings: ClassVar = {
+        1: {"most_draws": 3, "least_contrast": 0.07, "key_layout": "repeating"}
+        | {"least_reach": None, "deep_layers": None, "takes_batches": False}
+    }
 
     def __post_init__(self) -> None:
         self.key_shape = (len(self.tensors["gains"]), self.settings["key_length"])
         self.features = Features(self.tensors, self.settings)
-        self.marks = Marks(self.classifier, self.settings, self.tensors)
+        self.marks = Marks.stored(self.classifier, self.settings, self.tensors)
         # The classifier is marked in place while a buyer's margin is measured.
         self._lock = threading.RLock()
 
     @classmethod
-    def fit(cls, classifier: nn.Module, images: Tensor, labels: Tensor, alpha: float, accuracy_budget: float) -> Self:
+    def fit(
+        cls,
+        classifier: nn.Module,
+        images: Tensor,
+        labels: Tensor,
+        alpha: float,
+        accuracy_budget: float,
+        progress: Progress = no_progress,
+    ) -> Self:
         count = min(2000, max(200, FITTED_PIXELS // images[0, 0].numel()))
-        images, labels = images[:count], labels[:count]
-        logits = predict(classifier, images)
-        some = images[: max(1, len(images) // 4)]
-        layers, tensors = fit_marks(classifier, some)
-        tensors |= fit_features(images, _wave_scale(classifier, some), LEAST_CONTRAST)
-        tensors["gains"] = torch.zeros(len(BAND_NOISE) + 1)
-        classes = logits.shape[1]
+        few = max(LEAST_ATTACKED, count // 10)
+        conditions = under_each_condition(partial(predict, classifier), images[:count], labels[:count], count // 2)
+        progress(0.1)
+        clean, classes = conditions["clean"], conditions["clean"].logits.shape[1]
+        length, doubts = max(KEY_LENGTH, classes + classes % 2), clean.logits[clean.doubtful]
+        doubtful = Examples.of(clean.images[clean.doubtful], doubts, doubts.argmax(1))
+        some = clean.images[: count // 4]
+        marks = fit_marks(
+            classifier, some, doubtful, few, LAYOUTS[KEY_LAYOUT], length, lambda done: progress(0.1 + 0.55 * done)
+        )
+        quiet, deep = marks.rows
+        tensors = fit_features(clean.images, _wave_scale(classifier, some[:few]), LEAST_CONTRAST)
+        tensors |= quiet.tensors("mark") | deep.tensors("deep") | {"gains": torch.zeros(len(PLANNED_NOISE))}
         settings = {
             "classes": classes,
             "size": list(images.shape[2:]),
-            "key_length": max(KEY_LENGTH, classes + classes % 2),
+            "key_length": length,
             "key_layout": KEY_LAYOUT,
             "least_contrast": LEAST_CONTRAST,
-            "marked_layers": layers,
+            "least_reach": max(1e-12, LEAST_REACH * clean.leads.median().item()),
+            "marked_layers": [layer.name for layer in quiet.layers],
+            "deep_layers": [layer.name for layer in deep.layers],
+            "takes_batches": marks.takes_batches,
             "most_draws": MOST_DRAWS,
         }
         recipe = cls(classifier, alpha, accuracy_budget, settings, tensors)
-        recipe._fit_gains(images, labels, logits)
-        return recipe
-
-    def _fit_gains(self, images: Tensor, labels: Tensor, logits: Tensor) -> None:
-        gains, random = self.tensors["gains"], np.random.default_rng(0)
-        trials = [self.draw_secret(images, random) for _ in range(TRIAL_KEYS)]
-        top = logits.topk(2).indices
-
-        def lead(scores: Tensor) -> Tensor:
-            return -scores.gather(1, top).diff()[:, 0]
-
-        bare = lead(minmax(logits))
-        # Two classes always lead by 1 on this scale, so the cap is what holds for them.
-        usual = bare.median().clamp(max=0.4)
-        full = torch.zeros_like(gains)
-        if self.marks.weights:
-            # Measured on logits, which also move when there are only two classes.
-            gains[-1] = trial_gain = 0.01
-            moved = torch.stack([lead(self._logits(images, secret)) - lead(logits) for secret in trials])
-            full[-1] = trial_gain * WEIGHT_NOISE * lead(logits).median() / moved.std().clamp_min(1e-9)
-        lengths = torch.cat([self.features(as_pixels(batch)).norm(dim=2) for batch in batches(images)])
-        full[:-1] = (
-            torch.tensor(BAND_NOISE) * usual / (self.alpha * 2**0.5 * lengths.square().mean(0).sqrt().clamp_min(0.05))
+        random = np.random.default_rng(0)
+        keys = torch.stack([recipe.draw_secret(images, random)["key"] for _ in range(TRIAL_KEYS)])
+        gains = planned_gains(recipe._run_scaled, keys, clean, conditions["noisy"], few)
+        tried = keys[: max(LEAST_TRIAL_KEYS, TRIAL_KEYS * count // 2000)] * gains[:, None]
+        share, costs = affordable_share(
+            recipe._run_scaled, tried, conditions, accuracy_budget, lambda done: progress(0.75 + 0.25 * done)
         )
-
-        probabilities = calibrated_probabilities(logits, labels)
-
-        def cost_at(share: float) -> float:
-            gains[:] = share * full
-            self.settings["expected_cost"] = expected_cost(probabilities, [self.run(images, s) for s in trials])
-            return self.settings["expected_cost"]
-
-        gains[:] = affordable_share(cost_at, self.accuracy_budget) * full
+        tensors["gains"], settings["costs"] = share * gains, {name: asdict(cost) for name, cost in costs.items()}
+        return recipe
 
     @property
     def marks_weights(self) -> bool:
@@ -137,13 +140,20 @@ class KeyedRecipe(Recipe):
         return {"key": torch.special.ndtri(uniform).float().view(self.key_shape)}
 
     def build(self, secret: Secret) -> MarkedClassifier:
-        with self._lock, self.marks.applied(self._scaled(secret)[-1]):
+        key = self._scaled(secret)
+        with self._lock, self.marks.applied(key[BANDS:]):
             marked = copy.deepcopy(self.classifier)
-        return MarkedClassifier(marked, copy.deepcopy(self._tracer(secret)), self.alpha)
+        return MarkedClassifier(marked, copy.deepcopy(self._tracer(key)), self.alpha, self.settings["least_reach"])
 
     def run(self, images: Tensor, secret: Secret | None = None) -> Tensor:
-        scores = minmax(self._logits(images, secret))
-        return scores if secret is None else scores + self.alpha * predict(self._tracer(secret), images)
+        if secret is not None:
+            return self._run_scaled(images, self._scaled(secret))
+        with self._lock:
+            return combined(predict(self.classifier, images), 0, self.settings["least_reach"])
+
+    def margins(self, images: Tensor, true_labels: Tensor, secret: Secret | None = None) -> Tensor:
+        scores, least = self.run(images, secret), self.settings["least_reach"]
+        return fooled_by(scores if least is None else minmax(scores, least), true_labels)
 
     def bands(self, images: Tensor) -> Tensor:
         return predict(self.features, images)
@@ -169,7 +179,9 @@ class KeyedRecipe(Recipe):
         return replace(scores, dol=dol_of(examined, kept, keyring["key"]))
 
     def probe(self, sightings: Sequence[Sighting], labels_tried: int) -> Probed:
-        prober = Prober(self.classifier, self.features, self.marks, self.tensors["gains"], self.alpha)
+        prober = Prober(
+            self.classifier, self.features, self.marks, self.tensors["gains"], self.alpha, self.settings["least_reach"]
+        )
         with self._lock:
             return prober.probe(sightings, labels_tried)
 
@@ -189,25 +201,24 @@ class KeyedRecipe(Recipe):
             return
         images = torch.stack([each.image for each in exhibits])
         true_labels = torch.tensor([each.true_label for each in exhibits])
+        bare = self.margins(images, true_labels)
         for buyer in score.topk(min(SHORTLIST, len(score))).indices.tolist():
-            margins = fooled_by(self.run(images, secret_at(keyring, buyer)), true_labels)
-            margins = margins[torch.tensor([each.found_at != buyer for each in exhibits])]
+            margins = self.margins(images, true_labels, secret_at(keyring, buyer))
+            elsewhere = torch.tensor([each.found_at != buyer for each in exhibits])
+            leans, margins = (margins - bare)[elsewhere] / USUAL_LEAN, margins[elsewhere]
             nearness = PUSHED_MARGIN * NEAR_MARGIN / (margins[margins > 0] + NEAR_MARGIN) ** 2
-            score[buyer] += (FOOLED_WORTH + nearness.log1p()).sum()
+            score[buyer] += (FOOLED_WORTH + nearness.log1p()).sum() + (leans + 1).clamp(0, MOST_LEAN).sum()
 
     def _scaled(self, secret: Secret) -> Tensor:
         return secret["key"] * self.tensors["gains"][:, None]
 
-    def _tracer(self, secret: Secret) -> KeyedTracer:
-        # A copy of the rows, since a view would carry the key of the weights into the saved file.
-        return KeyedTracer(self.features, self._scaled(secret)[:-1].clone(), self.settings["classes"])
+    def _tracer(self, scaled_key: Tensor) -> KeyedTracer:
+        return KeyedTracer(self.features, scaled_key[:BANDS], self.settings["classes"])
 
-    def _logits(self, images: Tensor, secret: Secret | None) -> Tensor:
-        with self._lock:
-            if secret is None:
-                return predict(self.classifier, images)
-            with self.marks.applied(self._scaled(secret)[-1]):
-                return predict(self.classifier, images)
+    def _run_scaled(self, images: Tensor, scaled_key: Tensor) -> Tensor:
+        with self._lock, self.marks.applied(scaled_key[BANDS:]):
+            logits = predict(self.classifier, images)
+        return combined(logits, self.alpha * predict(self._tracer(scaled_key), images), self.settings["least_reach"])
 
 
 def _wave_scale(classifier: nn.Module, images: Tensor) -> float:

@@ -13,6 +13,7 @@ from taggant.progress import Progress, no_progress
 from ..evidence import Exhibit, in_batches
 from ..history import History
 from ..recipe import Scores, Testimony
+from .features import BANDS
 from .guesses import Guesses, first_of_repeats
 from .probe import Probed, Sighting
 from .significance import PIECE, Tests
@@ -98,7 +99,7 @@ def dol_of(examined: Examined, kept: Tensor, keys: Tensor) -> Tensor:
     rows = rows if len(rows) else torch.arange(len(examined.readouts))
     tests, readouts, pieces = Tests(examined.images.rows(rows)), examined.readouts[rows].flatten(0, 1), []
     for piece in keys.split(max(1, PIECE // len(readouts))):
-        outputs = (piece[:, :-1].flatten(1) @ readouts.T).tanh().unflatten(1, (-1, 2))
+        outputs = (piece[:, :BANDS].flatten(1) @ readouts.T).tanh().unflatten(1, (-1, 2))
         pieces.append(
             outputs.diff()[..., 0].gather(1, tests.best_rows(tests.products(piece), tests.guesses.price)[1]).mean(1)
         )

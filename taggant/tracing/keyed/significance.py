@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..history import log_choices, log_share
+from .features import BANDS
 from .guesses import Guesses
 
 # More exhibits than this are only ever pooled all together.
@@ -138,6 +139,19 @@ def _products(keys: Tensor, vectors: Tensor) -> Tensor:
 
 
 def surprise(z: Tensor) -> Tensor:
+    """Minus the log of a p-value for a key's channels, which lie along the last axis.
+
+    A buyer may have cut the tracer off, and filtered the quiet mark out too. Channels that are gone would only
+    dilute the rest, so those cases share half of the error rate.
+    """
+    firsts = range(BANDS, z.shape[-1])
+    best = channels_surprise(z) - math.log(2 if firsts else 1)
+    for first in firsts:
+        best = best.maximum(channels_surprise(z[..., first:]) - math.log(2 * len(firsts)))
+    return best.clamp_min(0)
+
+
+def channels_surprise(z: Tensor) -> Tensor:
     """Minus the log of the chance that independent standard normals, along the last axis, do as well.
 
     The statistic is the sum of squares of the positive ones. Its law is a binomial mixture of chi-squares.

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision.transforms.functional import gaussian_blur
 
-from taggant.tracing.copies import Predictor
+from .copies import Predictor
 
 RADIUS = 8 / 255
 STEP = RADIUS / 5
@@ -18,7 +18,13 @@ MOST_SHRINKING = 0.15
 
 
 def transfer(
-    model: Predictor, images: Tensor, labels: Tensor, steps: int, random: np.random.Generator, blurred: bool
+    model: Predictor,
+    images: Tensor,
+    labels: Tensor,
+    steps: int,
+    random: np.random.Generator,
+    blurred: bool,
+    has_momentum: bool = True,
 ) -> Tensor:
     # 5 wide at 32 x 32, and 15 at 224 x 224.
     reach = round(2 + 5 * (min(images.shape[2:]) - 32) / 192)
@@ -29,7 +35,7 @@ def transfer(
         (gradient,) = torch.autograd.grad(functional.cross_entropy(model(shown), labels), pixels)
         if blurred:
             gradient = gaussian_blur(gradient, [2 * reach + 1] * 2, [reach / math.sqrt(3)] * 2)
-        momentum += gradient / gradient.abs().mean((1, 2, 3), keepdim=True).clamp_min(1e-20)
+        momentum = has_momentum * momentum + gradient / gradient.abs().mean((1, 2, 3), keepdim=True).clamp_min(1e-20)
         found = (found + STEP * momentum.sign()).clamp(images - RADIUS, images + RADIUS).clamp(0, 1)
     return (found * 255).round() / 255
 

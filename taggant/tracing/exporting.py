@@ -1,0 +1,52 @@
+"""A copy as an exported program and as ONNX. Neither holds a sample, source text or a path."""
+
+import io
+import json
+import warnings
+import zipfile
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from . import torchscript
+from .copies import Predictor
+
+# The first with LayerNormalization as one operator.
+ONNX_OPSET = 17
+# What an exported graph says of the code that it was made from.
+SOURCE_NOTES = ("stack_trace", "nn_module_stack", "source_fn_stack", "from_node")
+
+
+def as_program(copy: nn.Module, example: Tensor) -> bytes:
+    """A `.pt2` file for any number of images. `example` goes into it, so it must be no secret."""
+    whole, stripped = io.BytesIO(), io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):
+        if any(isinstance(part, torch.jit.ScriptModule) for part in copy.modules()):
+            program = torchscript.as_exported(copy, example)
+        else:
+            program = torch.export.export(copy, (example,), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])
+        torch.export.save(program, whole)
+    with zipfile.ZipFile(whole) as source, zipfile.ZipFile(stripped, "w") as target:
+        for name in source.namelist():
+            data = source.read(name)
+            if name.endswith(".json"):
+                data = json.dumps(json.loads(data, object_hook=_without_source)).encode()
+            target.writestr(zipfile.ZipInfo(name), data)
+    return stripped.getvalue()
+
+
+def _without_source(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if name not in SOURCE_NOTES}
+
+
+def as_onnx(copy: nn.Module, example: Tensor) -> bytes:
+    """From `pixels` to `scores`, for any number of images."""
+    return torchscript.as_onnx(copy, example, ONNX_OPSET)
+
+
+def load_onnx(file: bytes) -> Predictor:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
+    return lambda pixels: torch.from_numpy(session.run(None, {"pixels": pixels.contiguous().numpy()})[0])

@@ -1,0 +1,65 @@
+"""How strong each row of a key is made: as planned, and then no more than the accuracy budget allows."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from taggant.progress import Progress
+
+from ..cost import Cost, Samples, budget_for, expected_cost
+
+# The noise that each row adds to the lead of one class over the next, as a share of the usual lead: the tracer's
+# bands, then the quiet mark and the deep one. Stronger marks draw more of an attack, but hide it in more noise.
+PLANNED_NOISE = (0.035, 0.033, 0.013, 0.024, 0.095)
+# On noisy images no row may add more than this.
+MOST_NOISE = 0.12
+# The estimate is aimed this far under the budget, since new images are harder than a seller's samples.
+AIM = 0.75
+TRIAL_GAIN = 0.01
+
+# The logits that a copy with this scaled key gives some images.
+Copy = Callable[[Tensor, Tensor], Tensor]
+
+
+def planned_gains(copy: Copy, keys: Tensor, clean: Samples, noisy: Samples, count: int) -> Tensor:
+    """Each row is tried alone, on `count` samples. Its real effect is measured, since a first-order one misleads."""
+
+    def noise(samples: Samples, gains: Tensor) -> Tensor:
+        parts = torch.arange(len(samples.labels))[-count:].chunk(len(keys))
+        logits = torch.cat(
+            [copy(samples.images[part], key * gains[:, None]) for part, key in zip(parts, keys, strict=False)]
+        )
+        bare = samples.logits[-count:]
+        return (logits - bare).gather(1, bare.topk(2).indices).diff().square().mean().sqrt() / clean.leads.median()
+
+    gains = torch.zeros(len(PLANNED_NOISE))
+    for row, trial in enumerate(TRIAL_GAIN * torch.eye(len(gains))):
+        if excess := torch.maximum(noise(clean, trial) / PLANNED_NOISE[row], noise(noisy, trial) / MOST_NOISE):
+            gains[row] = TRIAL_GAIN / excess
+    return gains
+
+
+def affordable_share(
+    copy: Copy, keys: Tensor, conditions: dict[str, Samples], budget: float, progress: Progress
+) -> tuple[float, dict[str, Cost]]:
+    """The share of these scaled keys, at most 1, that the budget allows, and its cost under each condition."""
+    trials: dict[str, tuple[Tensor, Tensor, Sequence[Tensor]]] = {}
+    for name, samples in conditions.items():
+        doubtful, changes = samples.doubtful, []
+        for key in keys if name == "clean" else keys[: len(keys) // 2]:
+            change = torch.zeros_like(samples.logits)
+            change[doubtful] = copy(samples.images[doubtful], key) - samples.logits[doubtful]
+            # The opposite key is as likely, and does nearly the opposite.
+            changes += [change, -change]
+        trials[name] = samples.logits, samples.probabilities, changes
+        progress(len(trials) / len(conditions))
+    share = 1.0
+    while True:
+        costs = {
+            name: expected_cost(probabilities, [logits + share * change for change in changes])
+            for name, (logits, probabilities, changes) in trials.items()
+        }
+        if all(cost.points <= AIM * budget_for(name, budget) for name, cost in costs.items()):
+            return share, costs
+        share *= 0.97
