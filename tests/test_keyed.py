@@ -148,7 +148,7 @@ def test_smooth_probes_reach_all_of_two_bands_and_none_of_the_third(size, probed
     generator = torch.Generator().manual_seed(0)
     images = torch.rand(8, 3, *size, generator=generator)
     pixels = images[:1].clone().requires_grad_()
-    bands = Features(fit_features(images, 0.013, 0.07), keyed.settings)(pixels)[0] @ torch.randn(
+    bands = Features(fit_features(images, 0.013, 0.013, 0.07), keyed.settings)(pixels)[0] @ torch.randn(
         1024, generator=generator
     )
     rows, columns = (torch.from_numpy(dct_basis(side)[:count]) for side, count in zip(size, probed, strict=True))

@@ -12,18 +12,20 @@ from ..dct import dct_basis
 from .layout import LAYOUTS
 
 # The first band reads what JPEG spares: brightness, at the lower frequencies. Natural images are loud there, so
-# it reads them through sines, which are steep at any size. The other two are linear, and favour the coefficients
-# that natural images leave quietest. All are split in two by frequency, because an attack with smooth probes never
-# touches the higher ones. The smooth part is this many frequencies of a side, kept within these shares of it:
+# it reads them through sines, which are steep at any size. The second reads all colours at those frequencies,
+# through sines as steep as the classifier, since an attack with smooth probes touches nothing else. The third reads
+# the higher frequencies, and favours those that natural images leave quietest.
+# The smooth part is this many frequencies of a side, kept within these shares of it:
 # the larger an image, the smaller the share that such an attack can afford to probe.
 SMOOTH_FREQUENCIES = 32
 SMOOTH_SHARES = (1 / 4, 1 / 2)
-# The linear bands level off at this many times a coefficient's usual size. So they lead a small attack, and
-# leave a large one to the waves and the weights, which survive more.
+# The last band levels off at this many times a coefficient's usual size. So it leads a small attack, and
+# leaves a large one to the waves and the weights, which survive more.
 CLIP = 1.2
 ROUNDING_DEVIATION = 1 / 255 / math.sqrt(12)
 # Brightness and two colour differences.
 COLOURS = functional.normalize(torch.tensor([LUMA, [1, 0, -1], [1, -2, 1]]), dim=1)
+CURVES = {"sine": torch.sin, "tanh": torch.tanh}
 BANDS = 3
 SMALL_ROTATIONS = 64
 STORED = ("colours", "rows", "columns", "wave_slope", "wave_amplitudes", "slopes", "amplitudes")
@@ -52,14 +54,16 @@ class Features(nn.Module):
             self.register_buffer(name, tensors[name].clone())
         self.key_length, self.area = settings["key_length"], len(self.rows) * len(self.columns)
         self.least_contrast, self.fold = settings["least_contrast"], LAYOUTS[settings["key_layout"]].fold
+        self.second_band = CURVES[settings["second_band"]]
 
     def forward(self, pixels: Tensor) -> Tensor:
         coefficients = _coefficients(pixels, self.colours, self.rows, self.columns)
         brightness = _smooth_brightness(coefficients, self.wave_amplitudes)
         phases = brightness * (self.wave_slope / _wave_stretch(brightness, self.area, self.least_contrast))
         waves = (phases.sin() * self.wave_amplitudes.flatten())[:, None]
-        linear = (coefficients.flatten(1) * self.slopes).tanh()[:, None] * self.amplitudes
-        return torch.cat([self.fold(waves, self.key_length), self.fold(linear, self.key_length)], 1)
+        scaled = coefficients.flatten(1) * self.slopes
+        others = torch.stack([self.second_band(scaled), scaled.tanh()], 1) * self.amplitudes
+        return torch.cat([self.fold(waves, self.key_length), self.fold(others, self.key_length)], 1)
 
 
 class KeyedTracer(nn.Module):
@@ -82,8 +86,8 @@ class KeyedTracer(nn.Module):
         return torch.tanh((rotated.flatten(2) @ self.key).flatten(1)[:, : self.classes])
 
 
-def fit_features(images: Tensor, wave_scale: float, least_contrast: float) -> dict[str, Tensor]:
-    """Features whose bands have a length near 1 on a usual image. Sines turn a radian in `wave_scale`."""
+def fit_features(images: Tensor, wave_scale: float, steep_scale: float, least_contrast: float) -> dict[str, Tensor]:
+    """Features whose bands have a length near 1 on a usual image. The first two turn a radian in these scales."""
     height, width = images.shape[2:]
     rows, columns = (torch.from_numpy(dct_basis(side)) for side in (height, width))
     coefficients = torch.cat([_coefficients(as_pixels(batch), COLOURS, rows, columns) for batch in batches(images)])
@@ -97,9 +101,16 @@ def fit_features(images: Tensor, wave_scale: float, least_contrast: float) -> di
     wave_slope = stretches.median() / wave_scale
 
     smooth = (torch.maximum(down, across) < 1).flatten().repeat_interleave(3)
-    amplitudes = CLIP * functional.normalize(torch.stack([smooth, ~smooth]) / usual) * _random_signs(2, len(usual))
-    stored = COLOURS, rows, columns, wave_slope, wave_amplitudes, 1 / (CLIP * usual), amplitudes
+    slopes = (1 / (CLIP * usual)).maximum(smooth / steep_scale)
+    amplitudes = CLIP * functional.normalize(torch.stack([smooth, ~smooth]) * slopes) * _random_signs(2, len(usual))
+    stored = COLOURS, rows, columns, wave_slope, wave_amplitudes, slopes, amplitudes
     return dict(zip(STORED, stored, strict=True))
+
+
+def smooth_part(images: Tensor) -> Tensor:
+    """The coefficients that the first two bands read."""
+    rows, columns = (torch.from_numpy(dct_basis(side))[_frequencies(side) < 1] for side in images.shape[2:])
+    return rows @ images @ columns.T
 
 
 def _frequencies(side: int) -> Tensor:

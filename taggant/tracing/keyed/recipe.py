@@ -18,7 +18,7 @@ from ..cost import under_each_condition
 from ..evidence import Exhibit
 from ..history import History
 from ..recipe import MOST_DRAWS, SHORTLIST, Keyring, Recipe, Scores, Secret, Testimony, secret_at
-from .features import BANDS, Features, KeyedTracer, fit_features
+from .features import BANDS, Features, KeyedTracer, fit_features, smooth_part
 from .layout import LAYOUTS
 from .marks import Marks
 from .probe import Probed, Prober, Sighting
@@ -33,10 +33,11 @@ KEY_LAYOUT = "repeating"
 LEAST_CONTRAST = 0.07
 # The tracer's weight is a share of an image's reach, and of at least this many times the usual lead.
 LEAST_REACH = 1.5
-# The sines turn a radian in this many times the distance to the nearest mistake, but never in less than
-# the smallest wave, which a JPEG of good quality would scramble.
-WAVE_REACH = 3.0
-SMALLEST_WAVE = 0.013
+# Sines that turn a radian in this share of the distance to the nearest mistake are about as steep as the classifier.
+# Those of the first band must outlast a JPEG of good quality, and those of the second the rounding to 8 bits.
+WAVE_SHARE = 0.03
+SMALLEST_WAVES = (0.013, 0.0045)
+LARGEST_WAVE = 0.1
 FITTED_PIXELS = 2000 * 48 * 48
 LEAST_ATTACKED = 24
 TRIAL_KEYS = 12
@@ -61,7 +62,7 @@ class KeyedRecipe(Recipe):
     scoring = 3
     implied_settings: ClassVar = {
         1: {"most_draws": 3, "least_contrast": 0.07, "key_layout": "repeating"}
-        | {"least_reach": None, "deep_layers": None, "takes_batches": False}
+        | {"second_band": "tanh", "least_reach": None, "deep_layers": None, "takes_batches": False}
     }
 
     def __post_init__(self) -> None:
@@ -93,7 +94,8 @@ class KeyedRecipe(Recipe):
             classifier, some, doubtful, few, LAYOUTS[KEY_LAYOUT], length, lambda done: progress(0.1 + 0.55 * done)
         )
         quiet, deep = marks.rows
-        tensors = fit_features(clean.images, _wave_scale(classifier, some[:few]), LEAST_CONTRAST)
+        wave = min(WAVE_SHARE * _usual_distance(classifier, some[:few]), LARGEST_WAVE)
+        tensors = fit_features(clean.images, max(wave, SMALLEST_WAVES[0]), max(wave, SMALLEST_WAVES[1]), LEAST_CONTRAST)
         tensors |= quiet.tensors("mark") | deep.tensors("deep") | {"gains": torch.zeros(len(PLANNED_NOISE))}
         settings = {
             "classes": classes,
@@ -101,6 +103,7 @@ class KeyedRecipe(Recipe):
             "key_length": length,
             "key_layout": KEY_LAYOUT,
             "least_contrast": LEAST_CONTRAST,
+            "second_band": "sine",
             "least_reach": max(1e-12, LEAST_REACH * clean.leads.median().item()),
             "marked_layers": [layer.name for layer in quiet.layers],
             "deep_layers": [layer.name for layer in deep.layers],
@@ -221,14 +224,13 @@ class KeyedRecipe(Recipe):
         return combined(logits, self.alpha * predict(self._tracer(scaled_key), images), self.settings["least_reach"])
 
 
-def _wave_scale(classifier: nn.Module, images: Tensor) -> float:
-    """A sine must stay coherent across an attack's perturbation, so it is sized by the nearest mistakes."""
+def _usual_distance(classifier: nn.Module, images: Tensor) -> float:
+    """To the nearest mistake, along the smooth frequencies."""
     distances = []
-    for batch in batches(images[:64]):
+    for batch in batches(images):
         pixels = as_pixels(batch).clone().requires_grad_()
         with torch.enable_grad():
             leads = -classifier(pixels).topk(2).values.diff()[:, 0]
             (gradient,) = torch.autograd.grad(leads.sum(), pixels)
-        distances.append(leads.detach() / gradient.flatten(1).norm(dim=1).clamp_min(1e-9))
-    per_value = torch.cat(distances).median().item() / images[0].numel() ** 0.5
-    return min(max(WAVE_REACH * per_value, SMALLEST_WAVE), 0.1)
+        distances.append(leads.detach() / smooth_part(gradient).flatten(1).norm(dim=1).clamp_min(1e-9))
+    return torch.cat(distances).median().item()

@@ -11,11 +11,11 @@ from ..cost import Cost, Samples, budget_for, expected_cost
 
 # The noise that each row adds to the lead of one class over the next, as a share of the usual lead: the tracer's
 # bands, then the quiet mark and the deep one. Stronger marks draw more of an attack, but hide it in more noise.
-PLANNED_NOISE = (0.035, 0.033, 0.013, 0.024, 0.095)
+PLANNED_NOISE = (0.03, 0.038, 0.011, 0.024, 0.097)
 # On noisy images no row may add more than this.
-MOST_NOISE = 0.12
+MOST_NOISE = 0.18
 # The estimate is aimed this far under the budget, since new images are harder than a seller's samples.
-AIM = 0.75
+AIM = 0.8
 TRIAL_GAIN = 0.01
 
 # The logits that a copy with this scaled key gives some images.
