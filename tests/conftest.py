@@ -61,7 +61,7 @@ def sell_and_trace(taggant, tmp_path, monkeypatch):
         arguments = []
         # PGD's reach fools a model on only the doubtful digits.
         forgeries = forge((tmp_path / "copy.pt").read_bytes(), "pgd", images, labels, 90, cut=cut)
-        for number, forgery in enumerate(forgeries[:10]):
+        for number, forgery in enumerate(forgeries[:40]):
             (tmp_path / f"{number}.png").write_bytes(forgery.png)
             arguments += [tmp_path / f"{number}.png", "--true-label", f"#{forgery.true_label}"]
         return model, taggant("trace", "m", *arguments, "--json")

@@ -104,12 +104,18 @@ def test_evaluate_works_cases_and_counts_transferred_examples(taggant, digits, t
     command = ["evaluate", "--file", digits.model, "--samples", digits.samples, "--output", tmp_path, "--json"]
     command += ["--attack", "pgd", "--attack", "mi-di-ti", "--examples", 20, "--side-examples", 10, "--cases", 2]
     command += ["--innocent-cases", 50, "--processes", 1, "--buyers", 100, "--pooled-buyers", 100]
-    for name in ("pooling", "logs", "readings", "false-accusations"):
+    command += ["--tactic", "mi-di-ti,prune=0.2,3"]
+    for name in ("pooling", "logs", "readings", "false-accusations", "evasion"):
         command += ["--experiment", name]
     tables = taggant(*command)["tables"]
     rows = {row["evidence"]: row for row in tables["casework"]["rows"]}
     assert rows["mi-di-ti, pooled, with found_at"]["identified"]["total"] == 2 and any("log" in name for name in rows)
     assert not any(row["innocents named"] for row in rows.values())
+    alone, pooled = tables["evasion"]["rows"]
+    assert (alone["images"], pooled["images"], pooled["identified"]["total"]) == (1, 3, 2)
+    assert alone["identified"]["total"] == alone["harmful"]["hits"] <= 6
+    with pytest.raises(InvalidInput, match="not a tactic"):
+        taggant(*command, "--tactic", "pgd,filter,3")
     assert [(row["cases"], row["accusations"]) for row in tables["false_accusations"]["rows"]] == [(50, 0)]
 
 

@@ -18,7 +18,7 @@ from taggant.options import Marking
 from taggant.tracing import Exhibit, fit_recipe, release_copy, torchscript, trace
 from taggant.tracing.copies import predict
 from taggant.tracing.recipe import secret_at
-from taggant.tracing.release import FILE_TOLERANCE
+from taggant.tracing.release import agree
 
 from .networks import EXAMPLE
 from .test_gpu_readiness import MakesTensors
@@ -34,7 +34,7 @@ def test_a_copy_is_released_on_a_gpu_and_runs_anywhere(recipe, inspected, digits
     file = release_copy(fitted, inspected.images, inspected.labels, np.random.default_rng(0)).file
     assert torch.cuda.max_memory_allocated() > before
     on_cpu, on_gpu = (predict(torchscript.load(file, each), digits.images, each) for each in ("cpu", "cuda"))
-    assert (on_cpu - on_gpu).abs().max() <= FILE_TOLERANCE
+    assert agree(on_gpu, on_cpu)
 
 
 @pytest.mark.parametrize("name", ["resnet18", "vit_tiny_patch16_224", "xcit_nano_12_p16_224", "edgenext_xx_small"])
@@ -80,4 +80,4 @@ def test_a_buyers_default_settings_give_the_checked_answers(keyed, inspected, di
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     checked = predict(torchscript.load(file), digits.images)
-    assert (torch.load(tmp_path / "scores.pt") - checked).abs().max() <= FILE_TOLERANCE
+    assert agree(torch.load(tmp_path / "scores.pt"), checked)

@@ -1,6 +1,6 @@
 """What marking costs a copy on the held-out images."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cache
 
 from torch import Tensor
@@ -31,6 +31,10 @@ def _worn(workspace: Workspace, condition: str) -> tuple[Tensor, Tensor]:
 
 
 def measure_copy(workspace: Workspace, index: int) -> Fidelity:
+    return Fidelity(**workspace.remembered(f"costs/{index}", lambda: asdict(_measured(workspace, index))))
+
+
+def _measured(workspace: Workspace, index: int) -> Fidelity:
     copy = workspace.recipe.build(workspace.secret(index))
 
     def cost(scores: Tensor, condition: str = "clean") -> float:

@@ -1,6 +1,5 @@
 """Cases in which every candidate is innocent, each with keys of its own. Whoever is named is falsely accused."""
 
-import json
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from taggant.files import write_whole
 from taggant.tracing import Exhibit
 from taggant.tracing.copies import as_pixels, fooled_by
 
@@ -69,12 +67,11 @@ def innocence_jobs(workspace: Workspace, experiments: Experiments) -> list[tuple
 def try_innocents(workspace: Workspace, experiments: Experiments, kind: str, job: int, cases: int) -> list[Tally]:
     examples = sorted(f"{each.label} {each.budget} {each.examples}" for each in experiments.scenarios())
     inputs = workspace.random(kind, examples if KINDS[kind].needs else None).integers(2**32)
-    path = workspace.folder / "innocents" / f"{workspace.recipe.scoring}-{inputs}-{job}-{cases}.json"
-    if not path.exists():
-        write_whole(
-            path, json.dumps(KINDS[kind].play(workspace, experiments, cases, workspace.random(kind, job))).encode()
-        )
-    return [Tally(kind, presented, cases, count) for presented, count in json.loads(path.read_text()).items()]
+    counts = workspace.remembered(
+        f"innocents/{workspace.recipe.scoring}-{inputs}-{job}-{cases}",
+        lambda: KINDS[kind].play(workspace, experiments, cases, workspace.random(kind, job)),
+    )
+    return [Tally(kind, presented, cases, count) for presented, count in counts.items()]
 
 
 def _keys(stock: Stock, random: Random, cases: int) -> Tensor:

@@ -4,8 +4,10 @@ import dataclasses
 import hashlib
 import json
 import zlib
+from collections.abc import Callable
 from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -90,6 +92,12 @@ class Workspace:
 
     def recipe_for(self, scenario: Scenario) -> Recipe:
         return dataclasses.replace(self.recipe, alpha=scenario.alpha) if scenario.alpha else self.recipe
+
+    def remembered(self, name: str, work: Callable[[], Any]) -> Any:
+        """Kept as JSON, so that a resumed run does not work it out again."""
+        if not (path := self.folder / f"{name}.json").exists():
+            write_whole(path, json.dumps(work()).encode())
+        return json.loads(path.read_text())
 
     def copy_path(self, index: int) -> Path:
         return self.folder / "copies" / f"{index}.safetensors"

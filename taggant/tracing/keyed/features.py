@@ -101,7 +101,8 @@ def fit_features(images: Tensor, wave_scale: float, steep_scale: float, least_co
     wave_slope = stretches.median() / wave_scale
 
     smooth = (torch.maximum(down, across) < 1).flatten().repeat_interleave(3)
-    slopes = (1 / (CLIP * usual)).maximum(smooth / steep_scale)
+    # Sines much steeper than the classifier would only confuse an attack, which then tells nothing.
+    slopes = 1 / torch.where(smooth, (CLIP * usual).clamp(steep_scale / 2, steep_scale), CLIP * usual)
     amplitudes = CLIP * functional.normalize(torch.stack([smooth, ~smooth]) * slopes) * _random_signs(2, len(usual))
     stored = COLOURS, rows, columns, wave_slope, wave_amplitudes, slopes, amplitudes
     return dict(zip(STORED, stored, strict=True))

@@ -90,6 +90,9 @@ class Pass(TorchDispatchMode):
             self._upstream.setdefault(name, []).append(args[0])
         elif operation in PRODUCTS and (name := self._name_of(args[-1])):
             self._upstream.setdefault(name, []).append(args[-2])
+        # For inputs that lie by columns, autograd transposes the whole product.
+        elif operation == "mm" and (name := self._name_of(args[0])):
+            self._upstream.setdefault(name, []).append(args[1].T)
         return func(*args, **(kwargs or {}))
 
     def _note_use(self, operation: str, args: Any) -> None:
