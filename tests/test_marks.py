@@ -120,7 +120,13 @@ def test_the_marks_are_weakened_for_whichever_condition_they_hurt(condition):
     afford = partial(affordable_share, moved, torch.ones(2, 1, 1), budget=0.3, progress=lambda done: None)
     assert afford(harmless)[0] == 1
     share, costs = afford(harmless | {condition: samples_with_leads(leads, 5)})
-    assert share < 0.5 and 0.8 < costs[condition].points / (AIM * (0.3 if condition == "clean" else 1.5)) <= 1
+    assert share < 0.5 and 0 < costs[condition].points <= AIM * (0.3 if condition == "clean" else 1.5)
+
+
+def test_the_marks_are_weakened_if_they_move_confidences_and_no_answer():
+    sure = {"clean": samples_with_leads(torch.linspace(0.6, 0.7, 100), 0.5)}
+    share, costs = affordable_share(moved, torch.ones(2, 1, 1), sure, 0.3, lambda done: None)
+    assert share < 0.6 and costs["clean"].points == 0
 
 
 def test_a_row_that_noise_would_wake_is_planned_weaker():

@@ -8,6 +8,7 @@ import torch
 
 from taggant.evaluation.looking import CHANGES
 from taggant.tracing import Exhibit, Memory, Question, trace
+from taggant.tracing.keyed.features import BANDS
 from taggant.tracing.keyed.probe import Sighting
 from taggant.tracing.memory import FREE_TRACES, name_of
 
@@ -93,7 +94,7 @@ def made_to_suit(keyed, lead, start):
     for _ in range(60):
         bands = keyed.features((start + change)[None])[0]
         optimiser.zero_grad()
-        (-torch.cosine_similarity(bands.roll(answer, -1) - bands, lead[:-1]).sum()).backward()
+        (-torch.cosine_similarity(bands.roll(answer, -1) - bands, lead[:BANDS]).sum()).backward()
         optimiser.step()
     return replace(exhibit, image=(start + change.detach()).clamp(0, 1))
 

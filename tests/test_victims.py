@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from taggant.tracing import Exhibit, trace
-from taggant.tracing.copies import fooled_by
 from taggant.tracing.keyed.probe import Sighting
 
 VICTIMS = 5
@@ -24,9 +23,9 @@ def doubtful(keyed, digits):
         (each + grain).clamp(0, 1) for each in (originals, originals[torch.randperm(BLENDS, generator=random)])
     )
     for _ in range(8):
-        is_past = (fooled_by(keyed.run(middle := (near + far) / 2), labels) > -MARGIN).view(-1, 1, 1, 1)
+        is_past = (keyed.margins(middle := (near + far) / 2, labels) > -MARGIN).view(-1, 1, 1, 1)
         near, far = near.where(is_past, middle), middle.where(is_past, far)
-    usable = (fooled_by(keyed.run(near), labels) + MARGIN).abs() < MARGIN / 2
+    usable = (keyed.margins(near, labels) + MARGIN).abs() < MARGIN / 2
     return near[usable], originals[usable], labels[usable]
 
 

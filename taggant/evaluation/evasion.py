@@ -19,6 +19,8 @@ BATCH = 64
 FINETUNING_EPOCHS = 2
 STEPS_A_DISTILLING_UNIT = 500
 FILTERED_PIXELS = 500 * 32 * 32
+# The inputs of a ResNet's widest layer. A VGG's first linear layer would need 5 GB.
+WIDEST_FILTERED = 4608
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,10 @@ def _matrices(model: nn.Module) -> list[Tensor]:
 def _filter(model: nn.Module, quiet: float, means: Means) -> nn.Module:
     """In every layer but the last, drop the input directions whose variance is under `quiet` times the average."""
     weights, moments = layers_of(model, means.images[0])[0], defaultdict[str, Moment](Moment)
+    weights = {name: weight for name, weight in list(weights.items())[:-1] if weight[0].numel() <= WIDEST_FILTERED}
     for batch in batches(means.images[: max(100, FILTERED_PIXELS // means.images[0, 0].numel())]):
         Pass(model, weights, batch, lambda name, use: moments[name].add(replace(use, images=1).patches()))
-    for name, weight in list(weights.items())[:-1]:
+    for name, weight in weights.items():
         values, vectors = torch.linalg.eigh(moments[name].matrix.float())
         kept = vectors[:, values > quiet * values.mean()]
         weight.data.copy_((weight.flatten(1) @ kept @ kept.T).view(weight.shape))

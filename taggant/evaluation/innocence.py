@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from taggant.tracing import Exhibit
-from taggant.tracing.copies import as_pixels, fooled_by
+from taggant.tracing.copies import as_pixels, fooled_by, minmax
 
 from .casework import LOG_IMAGES
 from .experiments import GROUP, Experiments
@@ -128,7 +128,7 @@ def _clean_log(workspace: Workspace, experiments: Experiments, cases: int, rando
 
 @cache
 def _doubtful(workspace: Workspace) -> Stock:
-    margins = fooled_by(workspace.bare_scores, workspace.labels)
+    margins = fooled_by(minmax(workspace.bare_scores), workspace.labels)
     return Stock(workspace.recipe, _held_out(workspace, margins.abs().argsort()[:DOUBTFUL_IMAGES].tolist()))
 
 

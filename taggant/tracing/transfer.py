@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torchvision.transforms.functional import gaussian_blur
 
 from .copies import Predictor
 
@@ -26,6 +25,9 @@ def transfer(
     blurred: bool,
     has_momentum: bool = True,
 ) -> Tensor:
+    # Here, or every trace would wait for it.
+    from torchvision.transforms.functional import gaussian_blur
+
     # 5 wide at 32 x 32, and 15 at 224 x 224.
     reach = round(2 + 5 * (min(images.shape[2:]) - 32) / 192)
     found, momentum = images, torch.zeros_like(images)

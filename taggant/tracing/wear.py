@@ -31,4 +31,8 @@ def through_jpeg(images: Tensor, quality: int = JPEG_QUALITY, subsampling: str =
 
 
 # The conditions under which the cost of marking is measured.
-CONDITIONS: dict[str, Callable[[Tensor], Tensor]] = {CLEAN: as_pixels, "noisy": with_noise, "jpeg": through_jpeg}
+CONDITIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    CLEAN: lambda images: images,
+    "noisy": with_noise,
+    "jpeg": through_jpeg,
+}

@@ -34,9 +34,11 @@ LEAST_CONTRAST = 0.07
 # The tracer's weight is a share of an image's reach, and of at least this many times the usual lead.
 LEAST_REACH = 1.5
 # Sines that turn a radian in this share of the distance to the nearest mistake are about as steep as the classifier.
-# Those of the first band must outlast a JPEG of good quality, and those of the second the rounding to 8 bits.
+# Those of the first band must outlast a JPEG of good quality, and those of the second the rounding to 8 bits and
+# the last steps of a strong attack. These are as large as the first at this side, and shrink on larger images.
 WAVE_SHARE = 0.03
 SMALLEST_WAVES = (0.013, 0.0045)
+SMALL_SIDE = 32
 LARGEST_WAVE = 0.1
 FITTED_PIXELS = 2000 * 48 * 48
 LEAST_ATTACKED = 24
@@ -83,7 +85,7 @@ class KeyedRecipe(Recipe):
         progress: Progress = no_progress,
     ) -> Self:
         count = min(2000, max(200, FITTED_PIXELS // images[0, 0].numel()))
-        few = max(LEAST_ATTACKED, count // 10)
+        few = max(LEAST_ATTACKED, min(count // 10, len(images) // 6))
         conditions = under_each_condition(partial(predict, classifier), images[:count], labels[:count], count // 2)
         progress(0.1)
         clean, classes = conditions["clean"], conditions["clean"].logits.shape[1]
@@ -94,8 +96,7 @@ class KeyedRecipe(Recipe):
             classifier, some, doubtful, few, LAYOUTS[KEY_LAYOUT], length, lambda done: progress(0.1 + 0.55 * done)
         )
         quiet, deep = marks.rows
-        wave = min(WAVE_SHARE * _usual_distance(classifier, some[:few]), LARGEST_WAVE)
-        tensors = fit_features(clean.images, max(wave, SMALLEST_WAVES[0]), max(wave, SMALLEST_WAVES[1]), LEAST_CONTRAST)
+        tensors = fit_features(clean.images, *_wave_scales(classifier, some[:few]), LEAST_CONTRAST)
         tensors |= quiet.tensors("mark") | deep.tensors("deep") | {"gains": torch.zeros(len(PLANNED_NOISE))}
         settings = {
             "classes": classes,
@@ -224,8 +225,8 @@ class KeyedRecipe(Recipe):
         return combined(logits, self.alpha * predict(self._tracer(scaled_key), images), self.settings["least_reach"])
 
 
-def _usual_distance(classifier: nn.Module, images: Tensor) -> float:
-    """To the nearest mistake, along the smooth frequencies."""
+def _wave_scales(classifier: nn.Module, images: Tensor) -> tuple[float, float]:
+    """For the two bands of sines, from the distance to the nearest mistake along the smooth frequencies."""
     distances = []
     for batch in batches(images):
         pixels = as_pixels(batch).clone().requires_grad_()
@@ -233,4 +234,6 @@ def _usual_distance(classifier: nn.Module, images: Tensor) -> float:
             leads = -classifier(pixels).topk(2).values.diff()[:, 0]
             (gradient,) = torch.autograd.grad(leads.sum(), pixels)
         distances.append(leads.detach() / smooth_part(gradient).flatten(1).norm(dim=1).clamp_min(1e-9))
-    return torch.cat(distances).median().item()
+    wave = min(WAVE_SHARE * torch.cat(distances).median().item(), LARGEST_WAVE)
+    first, second = SMALLEST_WAVES
+    return max(wave, first), max(wave, second, first * min(1, SMALL_SIDE / min(images.shape[2:])))

@@ -25,9 +25,9 @@ from .layout import LAYOUTS, Layout
 from .marks import LayerMark, Mark, Marks
 
 # The quiet mark's strength in each of its layers. Directions under this share of the average variance are favoured
-# no further: a noisy camera wakes them.
+# no further: they may simply be dead.
 QUIET_LAYERS = (1, 0.4)
-QUIET_FLOOR = 1e-3
+QUIET_FLOOR = 1e-4
 # The same for the deep mark, which also fades out under the second share, where filtering is free.
 DEEP_FLOOR = 0.03
 DEEP_CUT = 0.05
@@ -41,6 +41,8 @@ MOST_BOOST = 3
 # A wider layer's inputs are folded down to this many, or their moments would take minutes.
 MOST_INPUTS = 1152
 ATTACK_STEPS = 10
+# Every layer's patches are held at once, for a batch of at most so many pixels.
+HELD_PIXELS = 4 * 256 * 256
 # The common directions that are left out: of attacks, and for each natural image that was looked at.
 COMMON_TO_ATTACKS = 2
 COMMON_A_SAMPLE = 1 / 6
@@ -60,7 +62,8 @@ class Examples:
         return cls(images, (functional.one_hot(rivals, classes) - functional.one_hot(against, classes)).float())
 
     def batches(self, takes_batches: bool) -> Iterator[tuple[Tensor, Tensor]]:
-        size = len(batches(self.images)[0]) if takes_batches else 1
+        held = max(1, HELD_PIXELS // self.images[0, 0].numel())
+        size = min(held, len(batches(self.images)[0])) if takes_batches else 1
         return zip(self.images.split(size), self.contrasts.split(size), strict=True)
 
 
@@ -114,8 +117,7 @@ def _attacked(classifier: nn.Module, originals: Tensor, progress: Progress) -> E
     return Examples.of(images := torch.cat(found), predict(classifier, images), labels)
 
 
-def _narrow_patches(use: Use) -> Tensor:
-    patches = use.patches()
+def _narrowed(patches: Tensor) -> Tensor:
     return patches if patches.shape[2] <= MOST_INPUTS else FOLDING.fold(patches.mT, MOST_INPUTS).mT
 
 
@@ -125,8 +127,8 @@ def _input_moments(marks: Marks, samples: Tensor) -> tuple[dict[str, Tensor], di
     squares: dict[str, list[Tensor]] = defaultdict(list)
 
     def read(name: str, use: Use) -> None:
-        moments[name].add(_narrow_patches(use))
-        squares[name].append((some_rows(use.patches(), 500) @ use.weight.flatten(1).T).square().mean(0))
+        moments[name].add(_narrowed(patches := use.patches()))
+        squares[name].append((some_rows(patches, 500) @ use.weight.flatten(1).T).square().mean(0))
 
     for batch in batches(samples):
         # Which image a patch belongs to does not matter here.
@@ -141,7 +143,7 @@ def _change_moments(marks: Marks, originals: Tensor, attacked: Examples) -> dict
     done = 0
     for images, contrasts in attacked.batches(marks.takes_batches):
         before, after = (
-            Pass(marks.classifier, marks.weights, each, lambda _, use: _narrow_patches(use))
+            Pass(marks.classifier, marks.weights, each, lambda _, use: _narrowed(use.patches()))
             for each in (originals[done : done + len(images)], images)
         )
         done += len(images)

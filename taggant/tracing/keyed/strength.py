@@ -1,6 +1,6 @@
 """How strong each row of a key is made: as planned, and then no more than the accuracy budget allows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -8,6 +8,7 @@ from torch import Tensor
 from taggant.progress import Progress
 
 from ..cost import Cost, Samples, budget_for, expected_cost
+from ..wear import CLEAN
 
 # The noise that each row adds to the lead of one class over the next, as a share of the usual lead: the tracer's
 # bands, then the quiet mark and the deep one. Stronger marks draw more of an attack, but hide it in more noise.
@@ -16,7 +17,10 @@ PLANNED_NOISE = (0.03, 0.038, 0.011, 0.024, 0.097)
 MOST_NOISE = 0.18
 # The estimate is aimed this far under the budget, since new images are harder than a seller's samples.
 AIM = 0.8
+# An image's softmax may move this far on average, for each point of the budget.
+CONFIDENCE_A_POINT = 0.05
 TRIAL_GAIN = 0.01
+SHARES_TRIED = tuple(0.97**step for step in range(300))
 
 # The logits that a copy with this scaled key gives some images.
 Copy = Callable[[Tensor, Tensor], Tensor]
@@ -44,22 +48,24 @@ def affordable_share(
     copy: Copy, keys: Tensor, conditions: dict[str, Samples], budget: float, progress: Progress
 ) -> tuple[float, dict[str, Cost]]:
     """The share of these scaled keys, at most 1, that the budget allows, and its cost under each condition."""
-    trials: dict[str, tuple[Tensor, Tensor, Sequence[Tensor]]] = {}
+    trials: dict[str, tuple[Tensor, Tensor, list[Tensor]]] = {}
     for name, samples in conditions.items():
         doubtful, changes = samples.doubtful, []
-        for key in keys if name == "clean" else keys[: len(keys) // 2]:
+        for key in keys if name == CLEAN else keys[: len(keys) // 2]:
             change = torch.zeros_like(samples.logits)
             change[doubtful] = copy(samples.images[doubtful], key) - samples.logits[doubtful]
             # The opposite key is as likely, and does nearly the opposite.
             changes += [change, -change]
         trials[name] = samples.logits, samples.probabilities, changes
         progress(len(trials) / len(conditions))
-    share = 1.0
-    while True:
+    bare, _, clean_changes = trials[CLEAN]
+    for share in SHARES_TRIED:
+        moved = ((bare + share * torch.stack(clean_changes)).softmax(2) - bare.softmax(1)).abs().amax(2).mean()
         costs = {
             name: expected_cost(probabilities, [logits + share * change for change in changes])
             for name, (logits, probabilities, changes) in trials.items()
         }
-        if all(cost.points <= AIM * budget_for(name, budget) for name, cost in costs.items()):
-            return share, costs
-        share *= 0.97
+        is_accurate = all(cost.points <= AIM * budget_for(name, budget) for name, cost in costs.items())
+        if is_accurate and moved <= CONFIDENCE_A_POINT * budget:
+            break
+    return share, costs
