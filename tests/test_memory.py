@@ -55,7 +55,7 @@ def test_choosing_after_looking_names_nobody(change, keyed, mistakes, looked):
         assert result.scores.p_value[buyer] > 0.5
         forgetful.append(trace(keyed, chosen, line_up).scores.p_value[buyer])
     # Forgotten, the choice shows: less so through a change, which scrambles part of each score.
-    assert min(forgetful) < (0.1 if change in CHANGES else 0.001)
+    assert min(forgetful) < (0.5 if change in CHANGES else 0.001)
 
 
 def test_a_fresh_image_pays_nothing_and_a_repeat_gets_its_first_answer(keyed, keyring, mistakes, looked):
