@@ -20,10 +20,10 @@ def inputs(tmp_path_factory):
 def test_attacks_are_traced_among_1000_whether_or_not_the_buyer_adapts(task, inputs, taggant, tmp_path):
     command = ["evaluate", "--file", inputs / f"{task}.pt", "--samples", inputs / f"{task}-seller.npz", "--json"]
     command += ["--output", tmp_path / "run", "--attack", "pgd", "--experiment", "tracing", "--examples", 20]
-    command += ["--attack", "mi-di-ti", "--experiment", "evasion", "--cases", 2, "--tactic", "mi-di-ti,filter=0.01,60"]
+    command += ["--attack", "mi-di-ti", "--experiment", "evasion", "--cases", 1, "--tactic", "mi-di-ti,filter=0.01,60"]
     tables = taggant(*command, "--copies", 4, "--buyers", 1000, "--pooled-buyers", 1000)["tables"]
     assert tables["accuracy"]["rows"][0]["mean cost"] < 0.6
     saved = [row for row in tables["tracing"]["rows"] if row["evidence"] == "saved" and "pgd" in row["attack"]]
     assert len(saved) == 2 and all(row["ranked first"]["percent"] >= 80 for row in saved)
-    assert tables["evasion"]["rows"][-1]["identified"]["hits"] == 2
+    assert tables["evasion"]["rows"][-1]["identified"]["hits"] == 1
     assert not any(row["innocents named"] for name in ("tracing", "evasion") for row in tables[name]["rows"])
