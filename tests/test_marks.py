@@ -133,7 +133,9 @@ def test_a_row_that_noise_would_wake_is_planned_weaker():
     clean, noisy = (samples_with_leads(torch.ones(8), sensitivity) for sensitivity in (1, 100))
     keys = torch.ones(2, len(PLANNED_NOISE), 1)
     assert planned_gains(moved, keys, clean, clean, 8).tolist() == pytest.approx(PLANNED_NOISE, rel=1e-3)
-    assert planned_gains(moved, keys, clean, noisy, 8).tolist() == pytest.approx([MOST_NOISE / 100] * 5, rel=1e-3)
+    assert planned_gains(moved, keys, clean, noisy, 8).tolist() == pytest.approx(
+        [each / 100 for each in MOST_NOISE], rel=1e-3
+    )
 
 
 def test_a_copy_that_only_noisy_images_show_to_be_bad_is_not_released(keyed, inspected, monkeypatch):

@@ -12,13 +12,14 @@ from ..wear import CLEAN
 
 # The noise that each row adds to the lead of one class over the next, as a share of the usual lead: the tracer's
 # bands, then the quiet mark and the deep one. Stronger marks draw more of an attack, but hide it in more noise.
-PLANNED_NOISE = (0.03, 0.038, 0.011, 0.024, 0.097)
-# On noisy images no row may add more than this.
-MOST_NOISE = 0.18
+PLANNED_NOISE = (0.03, 0.038, 0.011, 0.038, 0.097)
+# On noisy images a row may add at most this, or the share below of what the noise itself does to a lead.
+MOST_NOISE = (0.1, 0.1, 0.1, 0.1, 0.18)
+SHARE_OF_SENSOR = 0.2
 # The estimate is aimed this far under the budget, since new images are harder than a seller's samples.
 AIM = 0.8
 # An image's softmax may move this far on average, for each point of the budget.
-CONFIDENCE_A_POINT = 0.05
+CONFIDENCE_A_POINT = 0.048
 TRIAL_GAIN = 0.01
 SHARES_TRIED = tuple(0.97**step for step in range(300))
 
@@ -34,12 +35,16 @@ def planned_gains(copy: Copy, keys: Tensor, clean: Samples, noisy: Samples, coun
         logits = torch.cat(
             [copy(samples.images[part], key * gains[:, None]) for part, key in zip(parts, keys, strict=False)]
         )
-        bare = samples.logits[-count:]
-        return (logits - bare).gather(1, bare.topk(2).indices).diff().square().mean().sqrt() / clean.leads.median()
+        return moved(samples.logits[-count:], logits)
 
+    def moved(before: Tensor, after: Tensor) -> Tensor:
+        return (after - before).gather(1, before.topk(2).indices).diff().square().mean().sqrt() / clean.leads.median()
+
+    by_sensor = moved(clean.logits[: len(noisy.logits)], noisy.logits)
+    most = torch.tensor(MOST_NOISE).maximum(SHARE_OF_SENSOR * by_sensor)
     gains = torch.zeros(len(PLANNED_NOISE))
     for row, trial in enumerate(TRIAL_GAIN * torch.eye(len(gains))):
-        if excess := torch.maximum(noise(clean, trial) / PLANNED_NOISE[row], noise(noisy, trial) / MOST_NOISE):
+        if excess := torch.maximum(noise(clean, trial) / PLANNED_NOISE[row], noise(noisy, trial) / most[row]):
             gains[row] = TRIAL_GAIN / excess
     return gains
 
