@@ -87,10 +87,14 @@ def test_a_converted_copy_answers_alike(name, file, digits, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", DEPLOYMENTS)
-def test_an_attack_on_a_converted_copy_is_traced(name, file, keyed, keyring, digits, tmp_path):
-    converted, images, labels = DEPLOYMENTS[name](file, tmp_path), digits.images[:6], digits.labels[:6]
-    found = attack("hopskipjump", converted, images, labels, 0, 1500).images
+@pytest.mark.parametrize(
+    ("name", "how"),
+    [("float16", "hopskipjump"), ("bfloat16", "mi-di"), ("onnx", "hopskipjump"), ("compiled", "hopskipjump")],
+)
+def test_an_attack_on_a_converted_copy_is_traced(name, how, file, keyed, keyring, digits, tmp_path):
+    count, budget = (6, 1500) if how == "hopskipjump" else (40, 20)
+    converted, images, labels = DEPLOYMENTS[name](file, tmp_path), digits.images[:count], digits.labels[:count]
+    found = attack(how, converted, images, labels, 0, budget).images
     saved, fooled = push(lambda pixels: predict(converted, pixels), images, found, labels, as_png)
     exhibits = [Exhibit(image, int(label)) for image, label in zip(saved[fooled], labels[fooled], strict=True)]
     assert trace(keyed, exhibits, keyring).named == [0]
