@@ -12,7 +12,7 @@ from ..wear import CLEAN
 
 # The noise that each row adds to the lead of one class over the next, as a share of the usual lead: the tracer's
 # bands, then the quiet mark and the deep one. Stronger marks draw more of an attack, but hide it in more noise.
-PLANNED_NOISE = (0.03, 0.038, 0.011, 0.038, 0.097)
+PLANNED_NOISE = (0.03, 0.038, 0.022, 0.038, 0.097)
 # On noisy images a row may add at most this, or the share below of what the noise itself does to a lead.
 MOST_NOISE = (0.1, 0.1, 0.1, 0.1, 0.18)
 SHARE_OF_SENSOR = 0.2
