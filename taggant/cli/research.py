@@ -89,6 +89,9 @@ def evaluate(
     copies: Annotated[int | None, Option(help="How many are really built.")] = None,
     cases: Annotated[int | None, Option(help="For each attack under pooling, logs and evasion.")] = None,
     innocent_cases: Annotated[int | None, Option(help="For each kind of innocent evidence.")] = None,
+    format: Annotated[
+        str | None, Option(help="What attacks on labels alone query: torchscript, or onnx, which a CPU runs faster.")
+    ] = None,
     seed: Annotated[int, Option(min=0)] = 0,
     processes: Annotated[int | None, Option(min=1, show_default="one a core, or one for a GPU")] = None,
     as_json: AsJson = False,
@@ -109,6 +112,7 @@ def evaluate(
         copies=copies,
         cases=cases,
         innocent_cases=innocent_cases,
+        format=format,
     )
     given = model.preprocessing(classes, size=size, mean=mean, std=std, resize=resize, interpolation=interpolation)
     from taggant.evaluation import report

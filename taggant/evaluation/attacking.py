@@ -4,11 +4,12 @@ import copy
 import time
 from functools import lru_cache
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from taggant.errors import InvalidInput
-from taggant.tracing import torchscript
+from taggant.tracing import exporting, torchscript
 from taggant.tracing.copies import Predictor, as_pixels, predict
 from taggant.tracing.devices import chosen_device
 
@@ -40,9 +41,7 @@ def make_group(workspace: Workspace, experiments: Experiments, scenario: Scenari
     chosen = correctly_classified(workspace, [attacked, victim_copy], sources, group)
     originals, labels = as_pixels(workspace.images[chosen]), workspace.labels[chosen]
     started = time.perf_counter()
-    outcome = run_attack(
-        scenario, attacked, originals, labels, int(workspace.random(scenario.label, group).integers(2**31))
-    )
+    outcome = run_attack(experiments, scenario, attacked, originals, labels, workspace.random(scenario.label, group))
     kept = {
         "originals": workspace.images[chosen],
         "labels": labels,
@@ -65,12 +64,21 @@ def make_group(workspace: Workspace, experiments: Experiments, scenario: Scenari
     save_tensors(workspace.group_path(scenario, group, sources, experiments.copies), kept)
 
 
-def run_attack(scenario: Scenario, attacked: nn.Module, originals: Tensor, labels: Tensor, seed: int) -> Outcome:
-    device = chosen_device()
-    if scenario.attack in LABEL_ONLY:
-        queried = torchscript.load_for_queries(torchscript.package(attacked, originals[:2]), device)
+def run_attack(
+    experiments: Experiments,
+    scenario: Scenario,
+    attacked: nn.Module,
+    originals: Tensor,
+    labels: Tensor,
+    random: np.random.Generator,
+) -> Outcome:
+    device, seed = chosen_device(), int(random.integers(2**31))
+    if scenario.attack not in LABEL_ONLY:
+        queried: Predictor = copy.deepcopy(attacked).to(device)
+    elif experiments.format == "onnx":
+        queried, device = exporting.load_onnx(exporting.as_onnx(attacked, originals[:2])), torch.device("cpu")
     else:
-        queried = copy.deepcopy(attacked).to(device)
+        queried = torchscript.load_for_queries(torchscript.package(attacked, originals[:2]), device)
     torch.manual_seed(seed)
     return attack(scenario.attack, queried, originals, labels, seed, scenario.budget, device)
 

@@ -120,6 +120,8 @@ class Experiments(Options):
     buyers: list[int] = Field(default=[5, 100, 1000], min_length=1)
     pooled_buyers: int = Field(default=10_000, ge=2)
     innocent_cases: PositiveInt = 20_000
+    # The file that an attack on labels alone sends its queries to.
+    format: Literal["torchscript", "onnx"] = "torchscript"
 
     @field_validator("tactics")
     @classmethod

@@ -48,7 +48,8 @@ def play_tactic(workspace: Workspace, experiments: Experiments, tactic: Scenario
     path = workspace.folder_of(tactic) / f"case-{case}-of-{tactic.examples}-{source}-{victim}.safetensors"
     if not path.exists():
         attacked, loss = attacked_model(workspace, tactic, source, partner)
-        made = _harmful(workspace, tactic, case, attacked, workspace.recipe.build(workspace.secret(victim)))
+        victim_copy = workspace.recipe.build(workspace.secret(victim))
+        made = _harmful(workspace, experiments, tactic, case, attacked, victim_copy)
         save_tensors(path, made | {"accuracy_loss": torch.tensor(loss)})
     kept, random = safetensors.torch.load_file(path), workspace.random("line-up", tactic.label, case)
     exhibits = [
@@ -69,7 +70,9 @@ def play_tactic(workspace: Workspace, experiments: Experiments, tactic: Scenario
     return Played(tactic, float(kept["accuracy_loss"]), int(kept["tries"]), len(exhibits), alone, pooled)
 
 
-def _harmful(workspace: Workspace, tactic: Scenario, case: int, attacked: nn.Module, victim: nn.Module) -> Tensors:
+def _harmful(
+    workspace: Workspace, experiments: Experiments, tactic: Scenario, case: int, attacked: nn.Module, victim: nn.Module
+) -> Tensors:
     """From held-out images that both models get right, in an order of this case's own."""
     random, wanted, tries = workspace.random("tactic", tactic.label, case), tactic.examples, 0
     waiting, at_once = torch.from_numpy(random.permutation(len(workspace.labels))), len(batches(workspace.images)[0])
@@ -82,7 +85,7 @@ def _harmful(workspace: Workspace, tactic: Scenario, case: int, attacked: nn.Mod
         if not is_right.any():
             continue
         originals, truths = originals[is_right], truths[is_right]
-        outcome = run_attack(tactic, attacked, originals, truths, int(random.integers(2**31)))
+        outcome = run_attack(experiments, tactic, attacked, originals, truths, random)
         may_stretch = tactic.attack not in TRANSFERRING
         pushed, reached = push(partial(predict, victim), originals, outcome.images, truths, as_png, may_stretch)
         reached &= outcome.succeeded
