@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import anyio
-from fastapi import File, Query, Response, UploadFile
-from fastapi.responses import HTMLResponse
+from fastapi import File, Form, Query, Response, UploadFile
+from fastapi.responses import FileResponse, HTMLResponse
 from pydantic import BaseModel, Field
 
 from taggant import limits
 from taggant.errors import TooLarge
 from taggant.files import PARTIAL
-from taggant.options import ExtraFormat, Marking, Policy, RecipeName, preprocessing_from_text, validated
+from taggant.options import DEFAULT_PROBES, ExtraFormat, Marking, Policy, RecipeName, preprocessing_from_text, validated
 from taggant.service.core.site import Site
 from taggant.service.core.views import Actor
-from taggant.service.investigating import exports
+from taggant.service.investigating import exports, leaks
 from taggant.service.investigating.evidence import correct, submit
 from taggant.service.investigating.statements import Correction, Detail, Statement, Upload, pair_with_images
 from taggant.service.selling.registration import add_model
@@ -134,6 +134,35 @@ class CorrectionForm(BaseModel):
         )
 
 
+class LeakForm(BaseModel):
+    file: UploadFile = Field(description="A model as safetensors or ONNX.")
+    title: str | None = None
+
+    def submit(self, site: Site, actor: Actor, model_reference: str) -> tuple[str, int]:
+        upload = Upload(self.file.filename or "the model", self.file.file)
+        return leaks.trace_file(site, actor, model_reference, upload, self.title)
+
+
+class ProbesForm(BaseModel):
+    count: int = DEFAULT_PROBES
+    uncropped: bool = Field(default=False, description="For a service that resizes and crops as the model does.")
+    title: str | None = None
+
+    def submit(self, site: Site, actor: Actor, model_reference: str) -> tuple[str, int]:
+        return leaks.order_probes(site, actor, model_reference, self.count, self.uncropped, self.title)
+
+
+class AnswersForm(BaseModel):
+    answers: UploadFile = Field(description="A CSV with the columns file and label.")
+
+    def submit(self, site: Site, actor: Actor, case_id: str) -> tuple[str, int]:
+        return leaks.give_answers(site, actor, case_id, Upload(self.answers.filename or "the CSV", self.answers.file))
+
+
+CaseForm = EvidenceForm | CorrectionForm | LeakForm | ProbesForm | AnswersForm
+LeakedFile = Annotated[LeakForm, File()]
+ProbeOrder = Annotated[ProbesForm, Form()]
+Answers = Annotated[AnswersForm, File()]
 Evidence = Annotated[EvidenceForm, File()]
 Corrections = Annotated[CorrectionForm, File()]
 
@@ -154,6 +183,11 @@ async def bundle_file(
 ) -> Response:
     bundle = await with_tensors(exports.case_bundle, site, actor, case_id, attempt, buyer, for_arbiter)
     return attachment(bundle, f"case-{case_id}{'-arbiter' if for_arbiter else ''}.zip", "application/zip")
+
+
+def probes_file(site: Site, actor: Actor, case_id: str) -> Response:
+    path = leaks.probes_of(site, actor, case_id)
+    return FileResponse(path, media_type="application/zip", filename=f"probes-{case_id}.zip")
 
 
 async def report_page(site: Site, actor: Actor, case_id: str, attempt: int | None, buyer: str | None) -> Response:

@@ -6,6 +6,8 @@ IMAGE_BYTES = 32 * MIB
 IMAGE_PIXELS = 25_000_000
 IMAGES_IN_A_CASE = 10_000
 DEPLOYMENTS_IN_A_CASE = 100
+PROBES_IN_A_CASE = 10_000
+PROBE_PIXELS = 256 * MIB
 
 FILES_IN_A_FOLDER = 200_000
 # What an archive or an .npz may expand to, and what samples may take once decoded.

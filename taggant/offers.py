@@ -28,6 +28,11 @@ class Offer:
     most_images: int
     needs_labels: bool
 
+    @property
+    def lacks_leaks(self) -> str | None:
+        """Why a leaked model cannot be traced, if it cannot."""
+        return None if self.has_p_values else f"the recipe `{self.name}` names nobody, and cannot trace a leaked model"
+
 
 KEYED = Offer(
     name="keyed",

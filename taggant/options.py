@@ -30,6 +30,7 @@ ClassName = Annotated[str, Field(min_length=1, max_length=limits.NAME_LENGTH, pa
 
 DEFAULT_LEVEL = 0.001
 HIGHEST_LEVEL = 0.05
+DEFAULT_PROBES = 1000
 
 
 class Options(BaseModel):

@@ -1,15 +1,20 @@
 """What sellers and buyers do, shared by the tests of every deployment."""
 
 import hashlib
+import io
 import secrets
+import zipfile
 from dataclasses import dataclass
 
 import pytest
+import safetensors.torch
+import torch
 
 from taggant.demo.buyer import forge
 from taggant.errors import TaggantError
 from taggant.inputs.images import decode_image, png_of
-from taggant.tracing.copies import as_pixels
+from taggant.tracing import torchscript
+from taggant.tracing.copies import as_pixels, predict
 
 
 def unique(name):
@@ -51,6 +56,20 @@ def stretched(forgery):
     """Twice as far from its original, as it must be to fool anybody else."""
     image, original = (as_pixels(decode_image(each, "forgery")) for each in (forgery.png, forgery.original))
     return png_of(2 * image - original)
+
+
+def weights_of(file):
+    """As somebody would pass them on: with the tracer cut off, and under other names."""
+    tensors = torchscript.load(file).classifier.state_dict().values()
+    return safetensors.torch.save({f"t{number}": each.clone() for number, each in enumerate(tensors)})
+
+
+def answers_of(file, probes):
+    """The CSV of what a copy says of a zip of probes."""
+    archive = zipfile.ZipFile(io.BytesIO(probes))
+    images = torch.stack([decode_image(archive.read(name), name) for name in archive.namelist()])
+    labels = predict(torchscript.load(file), images).argmax(1).tolist()
+    return "\n".join(["file,label", *map("{},#{}".format, archive.namelist(), labels)])
 
 
 def log_of(digits, forgeries, folder, clean=100):

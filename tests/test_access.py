@@ -51,6 +51,10 @@ OPEN_TO = {
         "POST /v1/traces/{case_id}/corrections", "PATCH /v1/traces/{case_id}", "POST /v1/traces/{case_id}/notes",
         "GET /v1/traces/{case_id}/exhibits", "POST /console/cases/{case_id}/corrections",
         "POST /console/cases/{case_id}", "GET /console/cases/{case_id}/exhibits/{number}", "GET /console/buyer-names",
+        "POST /v1/models/{model_id}/leaks", "POST /v1/models/{model_id}/probes", "GET /v1/traces/{case_id}/probes",
+        "POST /v1/traces/{case_id}/answers", "POST /console/models/{model_id}/leaks",
+        "POST /console/models/{model_id}/probes", "GET /console/cases/{case_id}/probes",
+        "POST /console/cases/{case_id}/answers",
     ): SELLER,
     (
         "POST /v1/models", "POST /v1/buyers/{buyer_id}/suspend",
@@ -110,7 +114,7 @@ def test_nobody_reaches_what_is_not_theirs(caller, seller, sale):
     for route in sorted(ALLOWED, key=lambda route: "sign-out" in route):
         method, path = route.split()
         # These would change what other tests share, so they are asked of a record that is not there.
-        is_diverted = any(word in route for word in ("DELETE", "deletion", "reissue"))
+        is_diverted = any(word in route for word in ("DELETE", "deletion", "reissue", "{model_id}/probes"))
         response = client.request(method, path.format(**dict.fromkeys(ids, "none") if is_diverted else ids))
         assert response.status_code < 500, route
         sent_away = (

@@ -17,7 +17,7 @@ from taggant.store.tables import Attempt
 
 from .pictures import saved, zipped
 from .servers import HttpsProxy, program
-from .stories import log_of, register, sell_and_attack, unique
+from .stories import answers_of, log_of, register, sell_and_attack, unique, weights_of
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 expect.set_options(timeout=60_000)
@@ -373,3 +373,21 @@ def test_new_tokens_outlast_a_reload_and_a_changed_file_is_named(sign_in, tmp_pa
     press(page, "Done")
     expect(page.get_by_label("Or a CSV")).to_be_visible()
     assert page.evaluate("sessionStorage.length") == 0
+
+
+def test_a_leak_is_traced_from_its_file_and_from_its_answers(sign_in, admin, digits):
+    page, sale = sign_in(), sell_and_attack(admin, digits, buyers=2)
+    sold_to = f"comes from the copy sold to {sale.copies[0]['buyer_name']};"
+    page.goto(f"new-case?model={sale.model['id']}")
+    page.get_by_label("Model file").set_input_files(upload("found.safetensors", weights_of(sale.file)))
+    press(page, "Find whose file it is")
+    expect(page.locator(".sentence")).to_contain_text(sold_to)
+
+    page.goto(f"new-case?model={sale.model['id']}")
+    page.get_by_label("Number of probes").fill("400")
+    press(page, "Make probes")
+    answers = answers_of(sale.file, downloaded(page, "Download the 400 probes"))
+    page.get_by_label("Answers").set_input_files(upload("answers.csv", answers.encode()))
+    press(page, "Trace the answers")
+    expect(page.locator(".sentence")).to_contain_text(sold_to)
+    assert downloaded(page, "Signed bundle").startswith(b"PK")

@@ -119,6 +119,15 @@ def test_evaluate_works_cases_and_counts_transferred_examples(taggant, digits, t
     assert [(row["cases"], row["accusations"]) for row in tables["false_accusations"]["rows"]] == [(50, 0)]
 
 
+def test_evaluate_traces_leaks(taggant, digits, tmp_path):
+    asked = ["--experiment", "leaks", "--experiment", "innocent-leaks", "--leak", "average=2,file", "--leak", "cut,400"]
+    sizes = ["--cases", 1, "--copies", 4, "--buyers", 20, "--pooled-buyers", 20, "--innocent-cases", 4]
+    given = ["--file", digits.model, "--samples", digits.samples, "--output", tmp_path / "run", "--processes", 1]
+    tables = taggant("evaluate", *given, *asked, *sizes, "--json")["tables"]
+    assert [row["identified"]["hits"] for row in tables["leaks"]["rows"]] == [1, 1]
+    assert [(row["cases"], row["accusations"]) for row in tables["false_accusations"]["rows"]] == [(4, 0)] * 6
+
+
 @pytest.mark.parametrize("name", TRANSFERRING)
 def test_a_transfer_attack_is_seeded_and_stays_within_8_levels_of_8_bits(name, inspected, digits):
     images, labels = as_png(digits.images[:20]), digits.labels[:20]

@@ -83,6 +83,13 @@ def test_the_same_bytes_download_and_old_evidence_names_its_buyer(opened, taggan
         assert leader["buyer_name"] == "acme" and case["named"] == [leader["buyer_id"]] * (model != "paper")
 
 
+def test_a_file_that_was_sold_long_ago_names_its_buyer(expected, taggant):
+    for model in ("keyed", "grey-timm"):
+        taggant("copies", "export", model, "acme", "--output", f"{model}.pt")
+        case = taggant("leaks", "file", model, f"{model}.pt", "--json")
+        assert [row["buyer_name"] for row in case["ranking"] if row["named"]] == ["acme"]
+
+
 def test_an_old_token_downloads_the_same_bytes_over_http(expected, tmp_path):
     with running(tmp_path) as deployment:
         as_buyer = {"headers": bearing(expected["tokens"]["acme"])}

@@ -1,21 +1,27 @@
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import Form, Path, Query, Request, Response, UploadFile
 
 from taggant import limits
+from taggant.offers import OFFERS
+from taggant.options import DEFAULT_PROBES
 from taggant.service.investigating import cases, exports, pictures
 from taggant.service.investigating.views import Verdict
 from taggant.service.selling import buyers, models
 from taggant.store.tables import new_id
 
 from ..forms import (
+    Answers,
     AttemptNumber,
     Corrections,
     Evidence,
+    LeakedFile,
     Offset,
+    ProbeOrder,
     attachment,
     bundle_file,
     bytes_of,
+    probes_file,
     report_page,
     with_tensors,
 )
@@ -52,7 +58,9 @@ def list_cases(
 
 @seller.get("/new-case")
 def new_case(request: Request, site: TheSite, model: str) -> Response:
-    return page(request, "new_case", model=models.get_model(site, model), new_case_id=new_id())
+    chosen = models.get_model(site, model)
+    leaks: dict[str, Any] = {"traces_leaks": not OFFERS[chosen.recipe].lacks_leaks, "default_probes": DEFAULT_PROBES}
+    return page(request, "new_case", model=chosen, new_case_id=new_id(), **leaks)
 
 
 @uploading.post("/models/{model_id}/preview")
@@ -83,6 +91,29 @@ async def add_evidence(request: Request, site: TheSite, actor: Caller, case_id: 
 
 @uploading.post("/cases/{case_id}/corrections")
 async def correct_evidence(request: Request, site: TheSite, actor: Caller, case_id: str, form: Corrections) -> Response:
+    await with_tensors(form.submit, site, actor, case_id)
+    return go_to(request, f"/cases/{case_id}")
+
+
+@uploading.post("/models/{model_id}/leaks")
+async def trace_file(request: Request, site: TheSite, actor: Caller, model_id: str, form: LeakedFile) -> Response:
+    case_id, _ = await with_tensors(form.submit, site, actor, model_id)
+    return go_to(request, f"/cases/{case_id}")
+
+
+@seller.post("/models/{model_id}/probes")
+async def order_probes(request: Request, site: TheSite, actor: Caller, model_id: str, form: ProbeOrder) -> Response:
+    case_id, _ = await with_tensors(form.submit, site, actor, model_id)
+    return go_to(request, f"/cases/{case_id}")
+
+
+@seller.get("/cases/{case_id}/probes")
+def probes(site: TheSite, actor: Caller, case_id: str) -> Response:
+    return probes_file(site, actor, case_id)
+
+
+@uploading.post("/cases/{case_id}/answers")
+async def give_answers(request: Request, site: TheSite, actor: Caller, case_id: str, form: Answers) -> Response:
     await with_tensors(form.submit, site, actor, case_id)
     return go_to(request, f"/cases/{case_id}")
 

@@ -24,7 +24,7 @@ class Chart:
 
 def chart_of(case: CaseView) -> Chart | None:
     """A bar is past the line exactly when its buyer is named."""
-    rows = [row for row in case.ranking if not row.victim and row.dol is not None]
+    rows = [row for row in case.ranking if not row.victim and row.score is not None]
     if not rows or case.verdict == "not_adversarial":
         return None
     if case.level is None:

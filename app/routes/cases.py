@@ -11,14 +11,17 @@ from taggant.service.investigating import cases
 from taggant.service.investigating.views import CaseSummary, CaseView, ExhibitView, Order, Verdict
 
 from ..forms import (
+    Answers,
     AttemptNumber,
-    CorrectionForm,
+    CaseForm,
     Corrections,
     Evidence,
-    EvidenceForm,
+    LeakedFile,
     Limit,
     Offset,
+    ProbeOrder,
     bundle_file,
+    probes_file,
     report_page,
     with_tensors,
 )
@@ -35,7 +38,7 @@ LATER: dict[int | str, dict[str, Any]] = {202: {"model": CaseView, "description"
 def _traced(
     site: Site,
     actor: Actor,
-    form: EvidenceForm | CorrectionForm,
+    form: CaseForm,
     response: Response,
     page: dict[str, Any],
     **target: Any,
@@ -87,6 +90,33 @@ async def correct_evidence(
 ) -> CaseView:
     """Put right or withdraw what was said, and trace the case again. Earlier results are kept."""
     return await with_tensors(_traced, site, actor, form, response, {"limit": limit, "order": order}, case_id=case_id)
+
+
+@uploading.post("/models/{model_id:path}/leaks", status_code=201, responses=LATER)
+async def trace_leaked_file(
+    site: TheSite, actor: Caller, model_id: str, form: LeakedFile, response: Response, limit: Limit = PAGE
+) -> CaseView:
+    """Open a case on a model file that was found."""
+    return await with_tensors(_traced, site, actor, form, response, {"limit": limit}, model_reference=model_id)
+
+
+@seller.post("/models/{model_id:path}/probes", status_code=201, responses=LATER)
+async def order_probes(site: TheSite, actor: Caller, model_id: str, form: ProbeOrder, response: Response) -> CaseView:
+    """Open a case on a suspect service. Its probes can be fetched once its status is `ready`."""
+    return await with_tensors(_traced, site, actor, form, response, {}, model_reference=model_id)
+
+
+@seller.get("/traces/{case_id}/probes", response_class=Response, responses=file_of_type("application/zip"))
+def probes(site: TheSite, actor: Caller, case_id: str) -> Response:
+    return probes_file(site, actor, case_id)
+
+
+@uploading.post("/traces/{case_id}/answers", status_code=201, responses=LATER)
+async def give_answers(
+    site: TheSite, actor: Caller, case_id: str, form: Answers, response: Response, limit: Limit = PAGE
+) -> CaseView:
+    """Trace what the suspect service said of the probes, with any answers that were given before."""
+    return await with_tensors(_traced, site, actor, form, response, {"limit": limit}, case_id=case_id)
 
 
 @seller.get("/traces")

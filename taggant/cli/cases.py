@@ -47,7 +47,7 @@ def list_cases(
 ) -> None:
     """List cases, newest first."""
     found = open_desk().cases(offset, limit, search, model, verdict, closed)
-    show(found, as_json, ("id", "title", "model_name", "status", "verdict", "closed"))
+    show(found, as_json, ("id", "title", "kind", "model_name", "status", "verdict", "closed"))
 
 
 @app.command("show")
@@ -111,12 +111,12 @@ def bundle(
 
 def _print_case(case: "CaseView") -> None:
     print(f"Case {case.id}: {case.verdict or case.status}\n{case.summary}")
-    print_table(
-        [row.model_dump(include={"rank", "buyer_name", "score", "dol", "p_value", "p_case"}) for row in case.ranking]
-    )
+    columns = {"rank", "buyer_name", "score", "p_value", "p_case"} | ({"dol"} if case.kind == "images" else set())
+    if case.ranking:
+        print_table([row.model_dump(include=columns) for row in case.ranking])
     lines = [*case.changes, *case.notices, *(f"Would help: {line}" for line in case.advice)]
     lines += [f"Note by {note.written_by}: {' '.join(note.text.split())}" for note in case.notes]
-    if case.named and case.exhibit_count > 1:
+    if case.named and case.exhibit_count > 1 and case.kind == "images":
         lines.append(f"To see which images: taggant cases exhibits {case.id} --buyer {case.named[0]}")
     for line in lines:
         say(line)

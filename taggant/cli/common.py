@@ -27,7 +27,7 @@ SERVER = "TAGGANT_SERVER"
 def open_site() -> "Site":
     if os.environ.get(SERVER):
         raise InvalidInput(
-            f"only `trace` and `cases` work through a server; unset {SERVER} to use this machine's records"
+            f"only `trace`, `leaks` and `cases` work through a server; unset {SERVER} to use this machine's records"
         )
     from taggant.service.core.site import Site
 

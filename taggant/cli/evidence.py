@@ -4,7 +4,6 @@ import io
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, get_args
 
@@ -12,11 +11,10 @@ from typer import Argument, Option
 
 from taggant import limits
 from taggant.errors import InvalidInput
-from taggant.progress import Progress, Stages
 
 from .cases import Order, Rows, app, open_desk, show_case
 from .common import ModelName
-from .output import AsJson, showing_progress
+from .output import AsJson, once_begun, showing_progress
 
 if TYPE_CHECKING:
     from taggant.service.investigating.statements import Upload
@@ -44,12 +42,6 @@ def _opening(scratch: Path | None) -> Iterator[Callable[[Path], "Upload"]]:
         yield upload
 
 
-def _once_begun(stages: Stages) -> Progress:
-    """So that a refusal is still the only line."""
-    stage = cache(stages)
-    return lambda done: stage("Tracing")(done)
-
-
 def trace(
     model: ModelName,
     images: Annotated[list[Path], Argument(metavar="IMAGE...", help="Images, or folders or zips of them.")],
@@ -72,7 +64,7 @@ def trace(
     with _opening((desk := open_desk()).scratch) as upload, showing_progress() as stages:
         columns: dict[str, Any] = {name: values or [] for name, values in said.items()}
         statements = pair_with_images(list(map(upload, images)), original=list(map(upload, original or [])), **columns)
-        case_id, attempt = desk.submit(model, case, title, statements, victim or [], _once_begun(stages))
+        case_id, attempt = desk.submit(model, case, title, statements, victim or [], once_begun(stages, "Tracing"))
     show_case(case_id, attempt, order, rows, as_json)
 
 
@@ -108,5 +100,5 @@ def correct(
             box,
         )
         correction = Correction(exhibit or (), statement, cleared, withdraw, victim or (), withdraw_victim or ())
-        case_id, attempt = desk.correct(case_id, correction, _once_begun(stages))
+        case_id, attempt = desk.correct(case_id, correction, once_begun(stages, "Tracing"))
     show_case(case_id, attempt, as_json=as_json)

@@ -1,11 +1,12 @@
 """An investigator's commands on this machine's own records."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from taggant.progress import Progress
 from taggant.service.core.views import Page
 from taggant.service.investigating import cases
-from taggant.service.investigating.statements import Correction, Statement
+from taggant.service.investigating.statements import Correction, Statement, Upload
 from taggant.service.investigating.views import CaseSummary, CaseView, ExhibitView, Order, Verdict
 from taggant.service.running import waiting
 
@@ -35,6 +36,28 @@ class LocalDesk:
         from taggant.service.investigating.evidence import correct
 
         return correct(self.site, self.actor, case_id, correction, progress)
+
+    def trace_file(self, model: str, file: Upload, title: str | None, progress: Progress) -> tuple[str, int]:
+        from taggant.service.investigating.leaks import trace_file
+
+        return trace_file(self.site, self.actor, model, file, title, progress, allow_programs=True)
+
+    def order_probes(
+        self, model: str, count: int, is_uncropped: bool, title: str | None, progress: Progress
+    ) -> tuple[str, int]:
+        from taggant.service.investigating.leaks import order_probes
+
+        return order_probes(self.site, self.actor, model, count, is_uncropped, title, progress)
+
+    def probes(self, case_id: str) -> Path:
+        from taggant.service.investigating.leaks import probes_of
+
+        return probes_of(self.site, self.actor, case_id)
+
+    def give_answers(self, case_id: str, sheet: Upload, progress: Progress) -> tuple[str, int]:
+        from taggant.service.investigating.leaks import give_answers
+
+        return give_answers(self.site, self.actor, case_id, sheet, progress)
 
     def case(self, case_id: str, attempt: int | None, limit: int, order: Order) -> CaseView:
         with self.site.reading() as session:

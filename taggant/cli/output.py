@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Annotated, Any
 
 import typer
@@ -58,6 +59,12 @@ def showing_progress() -> Iterator[Stages]:
             return lambda done: bars.update(task, completed=done)
 
         yield stage
+
+
+def once_begun(stages: Stages, title: str) -> Progress:
+    """So that a refusal is still the only line."""
+    stage = cache(stages)
+    return lambda done: stage(title)(done)
 
 
 def _logged_stage(title: str) -> Progress:

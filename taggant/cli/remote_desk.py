@@ -1,5 +1,6 @@
 """An investigator's commands through a server, which does all the work and every check."""
 
+import io
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -64,6 +65,23 @@ class RemoteDesk:
         files = {"image": _part(statement.image), "original": _part(statement.original)}
         path = f"{_path('case', case_id)}/corrections"
         return self._once_traced(self._call("POST", path, {"limit": 1}, data=_given(data), files=files), progress)
+
+    def trace_file(self, model: str, file: Upload, title: str | None, progress: Progress) -> tuple[str, int]:
+        form = {"data": _given({"title": title}), "files": {"file": _part(file)}}
+        return self._once_traced(self._call("POST", f"{_path('model', model)}/leaks", {"limit": 1}, **form), progress)
+
+    def order_probes(
+        self, model: str, count: int, is_uncropped: bool, title: str | None, progress: Progress
+    ) -> tuple[str, int]:
+        data = _given({"count": count, "uncropped": is_uncropped, "title": title})
+        return self._once_traced(self._call("POST", f"{_path('model', model)}/probes", {}, data=data), progress)
+
+    def probes(self, case_id: str) -> io.BytesIO:
+        return io.BytesIO(self._call("GET", f"{_path('case', case_id)}/probes", {}))
+
+    def give_answers(self, case_id: str, sheet: Upload, progress: Progress) -> tuple[str, int]:
+        path = f"{_path('case', case_id)}/answers"
+        return self._once_traced(self._call("POST", path, {"limit": 1}, files={"answers": _part(sheet)}), progress)
 
     def case(self, case_id: str, attempt: int | None, limit: int, order: Order, wait: float = 0) -> CaseView:
         asked = {"attempt": attempt, "limit": limit, "order": order, "wait": wait}

@@ -77,17 +77,22 @@ def evaluate(
     experiment: Annotated[
         list[str] | None,
         Option(
-            help="tracing, collusion, bare, alpha, untrained, false-accusations, evasion, pooling, logs or readings."
+            help="tracing, collusion, bare, alpha, untrained, false-accusations, evasion, pooling, logs, readings, "
+            "leaks or innocent-leaks."
         ),
     ] = None,
     tactic: Annotated[
         list[str] | None,
         Option(help="Under evasion: an attack, what it attacks and a case's images, as pgd,prune=0.3,30."),
     ] = None,
+    leak: Annotated[
+        list[str] | None,
+        Option(help="Under leaks: what is done to the copy, and file or a number of probes, as prune=0.3,1000."),
+    ] = None,
     buyers: Annotated[list[int] | None, Option(help="A number of buyers to trace among.")] = None,
     pooled_buyers: Annotated[int | None, Option(help="The same for ten pooled images.")] = None,
     copies: Annotated[int | None, Option(help="How many are really built.")] = None,
-    cases: Annotated[int | None, Option(help="For each attack under pooling, logs and evasion.")] = None,
+    cases: Annotated[int | None, Option(help="For each attack under pooling, logs and evasion, and each leak.")] = None,
     innocent_cases: Annotated[int | None, Option(help="For each kind of innocent evidence.")] = None,
     format: Annotated[
         str | None, Option(help="What attacks on labels alone query: torchscript, or onnx, which a CPU runs faster.")
@@ -107,6 +112,7 @@ def evaluate(
         budgets=dict(pair.partition("=")[::2] for pair in budget or ()),
         names=experiment,
         tactics=tactic,
+        leaks=leak,
         buyers=buyers,
         pooled_buyers=pooled_buyers,
         copies=copies,

@@ -1,6 +1,6 @@
 import typer
 
-from . import cases, copies, demo, evidence, models, operations, people, record, research
+from . import cases, copies, demo, evidence, leaks, models, operations, people, record, research
 
 app = typer.Typer(
     help="Sell marked copies of an image classifier, and trace adversarial images back to one.",
@@ -26,5 +26,5 @@ for command in (
     operations.tidy,
 ):
     app.command()(command)
-for group in (models.app, people.buyers, copies.app, cases.app, people.tokens, record.journal):
+for group in (models.app, people.buyers, copies.app, cases.app, leaks.app, people.tokens, record.journal):
     app.add_typer(group, no_args_is_help=True)

@@ -102,11 +102,15 @@ def _finetune(model: nn.Module, rate: float, means: Means) -> nn.Module:
     return model
 
 
+def with_random_weights(model: nn.Module) -> nn.Module:
+    for weight in _matrices(model):
+        nn.init.kaiming_normal_(weight)
+    return model
+
+
 def _distil(model: nn.Module, units: float, means: Means) -> nn.Module:
     """Train the same architecture from nothing on the copy's answers."""
-    student = copy.deepcopy(model)
-    for weight in _matrices(student):
-        nn.init.kaiming_normal_(weight)
+    student = with_random_weights(copy.deepcopy(model))
     steps = int(units * STEPS_A_DISTILLING_UNIT)
     _train(student, means.images, lambda pixels, _: predict(model, pixels).softmax(1), 5e-3, steps)
     return student

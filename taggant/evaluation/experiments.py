@@ -13,7 +13,18 @@ from taggant.options import Options, validated
 
 AttackName = Literal["boundary", "hopskipjump", "qeba", "surfree", "pgd", "mi-di", "mi-di-ti", "di-ti"]
 Experiment = Literal[
-    "tracing", "collusion", "bare", "alpha", "untrained", "false-accusations", "evasion", "pooling", "logs", "readings"
+    "tracing",
+    "collusion",
+    "bare",
+    "alpha",
+    "untrained",
+    "false-accusations",
+    "evasion",
+    "pooling",
+    "logs",
+    "readings",
+    "leaks",
+    "innocent-leaks",
 ]
 Preset = Literal["quick", "standard", "paper"]
 
@@ -62,7 +73,22 @@ TACTICS = (
     "mi-di-ti,filter=0.01,300",
     *(f"pgd,{way}={strength:g},30" for way, strengths in EVASIONS.items() for strength in strengths),
 )
-TACTIC = re.compile(rf"({'|'.join(BUDGETS)}),(?:(copy|cut)|({'|'.join(EVASIONS)})=(\d*\.?\d+(?:e-\d)?)),([1-9]\d*)")
+NUMBER = r"\d*\.?\d+(?:e-\d)?"
+TACTIC = re.compile(rf"({'|'.join(BUDGETS)}),(?:(copy|cut)|({'|'.join(EVASIONS)})=({NUMBER})),([1-9]\d*)")
+# What is done to a copy that leaks, and the evidence: its file, or its answers to so many probes.
+LEAKS = (
+    *(f"{form},file" for form in ("copy", "float16", "int8", "prune=0.3", "finetune=0.0001", "average=2", "average=5")),
+    *("copy,1000", "cut,1000", "int8,5000", "finetune=0.0001,5000"),
+)
+LEAK = re.compile(rf"(?:(copy|cut|float16|int8)|(average|{'|'.join(EVASIONS)})=({NUMBER})),(?:file|([1-9]\d*))")
+
+
+@dataclass(frozen=True)
+class Leaked:
+    form: str
+    strength: float
+    # None of them means that its file is the evidence.
+    probes: int
 
 
 @dataclass(frozen=True)
@@ -110,8 +136,11 @@ class Experiments(Options):
         "pooling",
         "logs",
         "readings",
+        "leaks",
+        "innocent-leaks",
     )
     tactics: tuple[str, ...] = TACTICS
+    leaks: tuple[str, ...] = LEAKS
     # For each tactic, and each attack whose images are pooled or hidden in a log.
     cases: PositiveInt = 20
     sources: PositiveInt = 5
@@ -133,6 +162,25 @@ class Experiments(Options):
                     "as mi-di,cut,10 or pgd,filter=0.01,30"
                 )
         return tactics
+
+    @field_validator("leaks")
+    @classmethod
+    def _check_leaks(cls, leaks: tuple[str, ...]) -> tuple[str, ...]:
+        for leak in leaks:
+            if not LEAK.fullmatch(leak):
+                raise InvalidInput(
+                    f"{leak!r} is not a leak; give what is done to the copy, and file or a number of probes, "
+                    "as int8,file or prune=0.3,1000"
+                )
+        return leaks
+
+    def leaked(self) -> list[Leaked]:
+        stated = [LEAK.findall(leak)[0] for leak in self.leaks]
+        return [Leaked(plain or way, float(strength or 0), int(probes or 0)) for plain, way, strength, probes in stated]
+
+    @property
+    def most_probes(self) -> int:
+        return max(each.probes for each in self.leaked())
 
     def adapting(self) -> list[Scenario]:
         """`examples` are the harmful images of one case."""

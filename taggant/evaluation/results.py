@@ -22,6 +22,7 @@ from .experiments import Experiments, Scenario
 from .fidelity import ALPHAS, Fidelity
 from .forms import FORMS
 from .innocence import Tally
+from .leaking import Traced
 from .tactics import Finding, Played
 from .trials import Trial, load_group
 from .workspace import Tensors, Workspace, joined
@@ -76,6 +77,7 @@ def collect(
     trials: dict[Scenario, list[Trial]],
     outcomes: list[Outcome],
     played: list[Played],
+    leaks: list[Traced],
     tallies: list[Tally],
 ) -> Results:
     kept = {
@@ -97,6 +99,7 @@ def collect(
         "casework": _casework(outcomes),
         "false_accusations": _false_accusations(tallies),
         "evasion": _evasion(played),
+        "leaks": _leaks(leaks, max(experiments.buyers)),
     }
     device = chosen_device()
     hardware = f"{os.cpu_count()} {platform.machine()} cores"
@@ -268,3 +271,18 @@ def _evasion(played: list[Played]) -> Table:
     ]
     note = "Harmful images, with found_at. The accuracy lost is against the buyer's own copy, in points."
     return Table("A buyer who adapts", note, rows)
+
+
+def _leaks(leaks: list[Traced], buyers: int) -> Table:
+    rows = [
+        {
+            "leak": leaked.form + f" {leaked.strength:g}" * bool(leaked.strength),
+            "evidence": f"{leaked.probes} probes" if leaked.probes else "file",
+            "buyers": buyers,
+            "identified": rate(each.identified for each in cases),
+            "lowest score": min(each.score for each in cases),
+            "innocents named": sum(each.innocent_named for each in cases),
+        }
+        for leaked, cases in _grouped(leaks, lambda each: each.leaked).items()
+    ]
+    return Table("Leaked models", "An average counts as identified only if every buyer in it is named.", rows)

@@ -20,9 +20,10 @@ from taggant.tracing.devices import chosen_device
 
 from .attacking import make_group
 from .casework import try_log, try_pooling, try_readings
-from .experiments import CASEWORK, GROUP, LABEL_ONLY, Experiments
+from .experiments import CASEWORK, GROUP, LABEL_ONLY, Experiments, Leaked
 from .fidelity import measure_copy
 from .innocence import innocence_jobs, try_innocents
+from .leaking import make_stock, play_leaks, try_innocent_leaks
 from .results import Results, collect
 from .tactics import play_tactic
 from .trials import trace_group
@@ -61,6 +62,12 @@ def run_evaluation(folder: Path, experiments: Experiments, stages: Stages, proce
         for tactic in experiments.adapting()
         for case in cases
     ]
+    leaked: dict[tuple[str, float], list[Leaked]] = {}
+    for each in experiments.leaked() if "leaks" in experiments.names else ():
+        leaked.setdefault((each.form, each.strength), []).append(each)
+    leaking: list[Job] = [
+        (play_leaks, (experiments, alike, case), 1) for alike in leaked.values() for case in range(experiments.cases)
+    ]
     with _executor(processes) as executor:
 
         def stage(title: str, jobs: Sequence[Job]) -> list[Any]:
@@ -89,12 +96,18 @@ def run_evaluation(folder: Path, experiments: Experiments, stages: Stages, proce
         trials = stage("Tracing", [(trace_group, (experiments, *each), 1) for each in traced])
         outcomes = stage("Working cases", casework)
         played = stage("Adapting", adapting)
-        tallies = stage("Trying innocent buyers", [(try_innocents, (experiments, *each), 1) for each in innocence])
+        if {"leaks", "innocent-leaks"} & set(experiments.names) and experiments.most_probes:
+            stage("Making probes", [(make_stock, (experiments.most_probes,), 1)])
+        leaks = stage("Tracing leaks", leaking)
+        innocents: list[Job] = [(try_innocents, (experiments, *each), 1) for each in innocence]
+        innocents += [(try_innocent_leaks, (experiments,), 1)] if "innocent-leaks" in experiments.names else []
+        tallies = stage("Trying innocent buyers", innocents)
 
     by_scenario: dict[Any, list[Any]] = {}
-    for (scenario, _), found in zip(traced, trials, strict=True):
-        by_scenario.setdefault(scenario, []).extend(found)
-    return collect(workspace, experiments, fidelity, by_scenario, [*chain(*outcomes)], played, [*chain(*tallies)])
+    for (scenario, _), alike in zip(traced, trials, strict=True):
+        by_scenario.setdefault(scenario, []).extend(alike)
+    found = [*chain(*outcomes)], played, [*chain(*leaks)], [*chain(*tallies)]
+    return collect(workspace, experiments, fidelity, by_scenario, *found)
 
 
 def _check(experiments: Experiments, offer: Offer) -> None:
@@ -102,7 +115,12 @@ def _check(experiments: Experiments, offer: Offer) -> None:
         raise InvalidInput("a line-up needs at least one innocent buyer")
     if offer.trains_secrets and max(experiments.pooled_buyers, *experiments.buyers) >= experiments.copies:
         raise InvalidInput(f"under `{offer.name}` each buyer and the victim need a copy, so ask for more copies")
-    needs = dict.fromkeys((*CASEWORK, "readings", "evasion"), offer.has_p_values) | {"untrained": offer.trains_secrets}
+    averaged = [each.strength for each in experiments.leaked() if each.form == "average"]
+    most = min(experiments.copies, max(experiments.buyers) - 1)
+    if "leaks" in experiments.names and not all(1 <= count <= most for count in averaged):
+        raise InvalidInput(f"with so many copies and buyers, an average can be of 1 to {most} copies")
+    needs = dict.fromkeys((*CASEWORK, "readings", "evasion", "leaks", "innocent-leaks"), offer.has_p_values)
+    needs |= {"untrained": offer.trains_secrets}
     for name, applies in needs.items():
         if name in experiments.names and not applies:
             raise InvalidInput(f"the experiment {name} does not apply to the recipe `{offer.name}`")

@@ -40,9 +40,23 @@ def framed(images: Tensor, size: Sequence[int], framing: Framing) -> Tensor:
 
 
 def centre(images: Tensor, size: Sequence[int], rounds_down: bool = False) -> Tensor:
-    halves = ((side - wanted) / 2 for wanted, side in zip(size, images.shape[2:], strict=True))
-    top, left = (math.floor(half) if rounds_down else round(half) for half in halves)
+    top, left = _corner(images.shape[2:], size, rounds_down)
     return images[:, :, top : top + size[0], left : left + size[1]]
+
+
+def uncropped(images: Tensor, framing: Framing) -> Tensor:
+    """With their edges drawn out, so that `framed` gives these very pixels."""
+    size = images.shape[2:]
+    sides: Sequence[int] = framing.resize or size
+    if len(sides) == 1:
+        sides = [math.ceil(side * sides[0] / min(size) - 1e-6) for side in size]
+    top, left = _corner(sides, size, framing.crop_rounds_down)
+    return functional.pad(images, (left, sides[1] - size[1] - left, top, sides[0] - size[0] - top), "replicate")
+
+
+def _corner(sides: Sequence[int], size: Sequence[int], rounds_down: bool) -> list[int]:
+    halves = ((side - wanted) / 2 for wanted, side in zip(size, sides, strict=True))
+    return [math.floor(half) if rounds_down else round(half) for half in halves]
 
 
 def shorter_side_for(size: Sequence[int], kept_share: float) -> tuple[int]:

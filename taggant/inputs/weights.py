@@ -24,7 +24,7 @@ AVERAGED = re.compile(r"(?<![a-z])(ema|swa|avg|averaged?|teacher)(?![a-z])", re.
 DEEPEST_NESTING = 4
 
 
-class _Inert:
+class Inert:
     """Stands for any object of a checkpoint that is not a tensor or a dict."""
 
     def __new__(cls, *args: object, **options: object) -> Self:
@@ -44,7 +44,7 @@ class _TensorsOnly(pickle.Unpickler):
             return getattr(torch._utils, name)
         if name == "_rebuild_qtensor":
             raise InvalidInput(QUANTISED)
-        return _Inert
+        return Inert
 
 
 _UNPICKLING = SimpleNamespace(
@@ -52,14 +52,22 @@ _UNPICKLING = SimpleNamespace(
 )
 
 
+def is_safetensors(file: bytes) -> bool:
+    return file[8:9] == b"{"
+
+
+def is_onnx(file: bytes) -> bool:
+    """A protocol buffer that begins with a small version number."""
+    return file[:1] == b"\x08" and file[1:2] < b"\x20"
+
+
 def read_weights(file: bytes, allow_pickle: bool) -> tuple[Weights, dict[str, Any]]:
     """Every tensor by its dotted path, and what the file says of itself."""
     stated: dict[str, Any] = {}
-    if file[8:9] == b"{":
+    if is_safetensors(file):
         with blaming_input("the safetensors file cannot be read"):
             weights, stated = safetensors.torch.load(file), own_networks.description_in(file)
-    # A protocol buffer that begins with a small version number.
-    elif file[:1] == b"\x08" and file[1:2] < b"\x20":
+    elif is_onnx(file):
         raise InvalidInput(
             "this is an ONNX model, which cannot be marked; give the PyTorch model that it was exported from, "
             "as an architecture with its weights"

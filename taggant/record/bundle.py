@@ -11,6 +11,7 @@ BUNDLE_FORMAT = "taggant-bundle-1"
 MANIFEST_FORMAT = "taggant-manifest-1"
 CONTENTS = "contents.json"
 SUCCESSIONS = "successions.json"
+PROBES = "arbiter/probes.zip"
 # What an arbiter's bundle adds, by the manifest's commitment to each.
 ARBITER_FILES = {
     "secret": "arbiter/secret.safetensors",

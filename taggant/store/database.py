@@ -14,7 +14,7 @@ from sqlalchemy.orm import Session
 from taggant.errors import Damaged, InvalidInput, Unavailable, summary
 
 # The newest migration. Knowing it here spares every command the import of Alembic.
-REVISION = "0005"
+REVISION = "0006"
 WRITE_LOCK = 0x7A66A27
 SQLITE_WAIT_SECONDS = 60
 

@@ -246,6 +246,12 @@ class Case(Base):
     title: Mapped[str]
     opened_by: Mapped[str]
     closed: Mapped[bool] = mapped_column(default=False)
+    # What its exhibits are: suspect "images", a leaked model's "file", or sheets of answers to "probes".
+    kind: Mapped[str] = mapped_column(default="images")
+    probe_count: Mapped[int] = mapped_column(default=0)
+    is_uncropped: Mapped[bool] = mapped_column(default=False)
+    # A zip, which the first attempt makes.
+    probes_file: Mapped[File | None]
     created_at: Mapped[Created]
 
     model: Mapped[Model] = relationship()
@@ -264,7 +270,7 @@ class Note(Base):
 
 
 class StoredExhibit(Base):
-    """What was said of one image, from one attempt until another. A correction is a new row of the same number."""
+    """What was said of one file, from one attempt until another. A correction is a new row of the same number."""
 
     __tablename__ = "exhibits"
 

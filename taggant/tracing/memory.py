@@ -24,6 +24,10 @@ from .history import History, Lead, Secret, gathering_price, log_share, part_pri
 FREE_TRACES = 200
 
 
+def effort_price(fruitless: int) -> float:
+    return 2 * math.log(max(1, fruitless / FREE_TRACES))
+
+
 def digest_of(*parts: object) -> str:
     digest = hashlib.blake2b(digest_size=12)
     for part in parts:
@@ -140,8 +144,7 @@ class Memory:
                 return []
             return [Lead(way, first_scored > number) for number, way in self._leads.get(name, ()) if number < known]
 
-        fruitless = sum(number < known for number in self._fruitless) if question.is_guarded else 0
-        effort = 2 * math.log(max(1, fruitless / FREE_TRACES))
+        effort = effort_price(sum(number < known for number in self._fruitless) if question.is_guarded else 0)
         like, tries = self._likenesses(question, positions, known)
         if not like:
             return History(attempt, known, effort_price=effort, leads_against=leads_against)

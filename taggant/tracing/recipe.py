@@ -1,14 +1,15 @@
 """What every recipe offers: a way to make copies, and a way to score evidence against them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from taggant.errors import InvalidInput
 from taggant.offers import Offer
 from taggant.progress import Progress, no_progress
 
@@ -61,6 +62,21 @@ class Scores:
     testimony: Testimony | None = None
     # The same from the suspect images alone, if there are originals.
     without_originals: "Scores | None" = None
+
+
+@dataclass(frozen=True)
+class Clue:
+    """What a leaked model tells of its secret, worked out without any candidate's."""
+
+    direction: Tensor
+    # So many of the marked layers were found in a file, or so many of the answers fit their probes, out of all.
+    fitting: int
+    total: int
+
+
+class Probes(Protocol):
+    def clue_in(self, answers: Tensor) -> Clue:
+        """From a label for each probe."""
 
 
 @dataclass
@@ -118,6 +134,18 @@ class Recipe(ABC):
         progress: Progress = no_progress,
     ) -> Scores: ...
 
+    def clue_in_weights(self, tensors: Sequence[Tensor]) -> Clue:
+        """From the tensors of a model's file, in any order."""
+        raise InvalidInput(self.offer.lacks_leaks)
+
+    def read_probes(self, probes: Iterable[Tensor]) -> Probes:
+        """From batches of images that `make_probes` made."""
+        raise InvalidInput(self.offer.lacks_leaks)
+
+    def score_clue(self, clue: Clue, keyring: Keyring) -> Tensor:
+        """For each secret, minus the log of the chance that a stranger's fits the clue as well."""
+        raise InvalidInput(self.offer.lacks_leaks)
+
     def bands(self, images: Tensor) -> Tensor:
         """What a secret reads of each image, shaped (N, bands, length), where that is the same for all secrets."""
         return images.new_empty(len(images), 0, 1)
@@ -146,6 +174,11 @@ class Recipe(ABC):
     def notices(self) -> list[str]:
         """Protection that a seller might expect and does not get."""
         return []
+
+
+def p_values_of(surprises: Tensor) -> Tensor:
+    # The floor keeps a p-value from reading as exactly zero.
+    return (-surprises).exp().clamp(1e-300, 1)
 
 
 def keyring_of(secrets: Sequence[Secret]) -> Keyring:

@@ -74,10 +74,7 @@ def trace(
     standing[list(set_aside)] = -torch.inf
     ranking = standing.argsort(descending=True, stable=True).tolist()
 
-    rounds = torch.ones(len(ranking), dtype=torch.long)
-    for buyer, count in (rejected_keys or {}).items():
-        rounds[buyer] = rounds_of(recipe, count)
-    candidates = len(ranking) + other_candidates
+    rounds, candidates = rounds_for(recipe, len(ranking), rejected_keys), len(ranking) + other_candidates
     p_case, p_blind = (
         None if each.p_if_victim is None else case_p_values(each.p_if_victim, candidates, history.attempt, rounds)
         for each in (scores, scores.without_originals or scores)
@@ -100,6 +97,13 @@ def trace(
 def rounds_of(recipe: Recipe, rejected_keys: int) -> int:
     """A p-value pays for one round of draws. A copy that was ordered again took more."""
     return 1 + rejected_keys // int(recipe.settings["most_draws"])
+
+
+def rounds_for(recipe: Recipe, buyers: int, rejected_keys: Mapping[int, int] | None) -> Tensor:
+    rounds = torch.ones(buyers, dtype=torch.long)
+    for buyer, count in (rejected_keys or {}).items():
+        rounds[buyer] = rounds_of(recipe, count)
+    return rounds
 
 
 def case_p_values(p_if_victim: Tensor, buyers: int, attempt: int = 1, rounds: Tensor | int = 1) -> Tensor:

@@ -11,8 +11,8 @@ from taggant.store.tables import Attempt, Copy, Job, Model, new_id, now
 
 from .site import Site
 
-Kind = Literal["fit", "build", "trace"]
-SUBJECTS: dict[str, type[Model | Copy | Attempt]] = {"fit": Model, "build": Copy, "trace": Attempt}
+Kind = Literal["fit", "build", "trace", "probe"]
+SUBJECTS: dict[str, type[Model | Copy | Attempt]] = {"fit": Model, "build": Copy, "trace": Attempt, "probe": Attempt}
 MOST_TRIES = 3
 SWEPT_AT_ONCE = 1000
 UNFINISHED = ("queued", "building")

@@ -108,6 +108,8 @@ def get_exhibit(site: Site, case_id: str, number: int) -> ExhibitView:
     """As the latest attempt holds it."""
     with site.reading() as session:
         attempt = attempt_of(session, case_id, None)
+        if attempt.case.kind != "images":
+            raise NotFound("this case holds no images")
         held = session.scalars(exhibits_at(attempt.case_id, attempt.number).filter_by(number=number))
         for view in exhibit_views(session, attempt, details_of(site, attempt), held):
             return view
@@ -122,7 +124,7 @@ def exhibit_views(
     for view in views:
         held = {buyer: readings[view.number] for buyer, readings in carriers if view.number in readings}
         view.readings, view.fault = details.readings.get(view.number, []), details.faults.get(view.number)
-        view.carries_against, view.reading = list(held), next(iter(held.values()), None)
+        view.carries_against, view.reading = list(held), next(filter(None, held.values()), None)
     return views
 
 
@@ -159,6 +161,6 @@ def add_note(site: Site, actor: Actor, case_id: str, text: str) -> None:
 
 
 def _summary(case: Case, attempt: Attempt, model_name: str) -> CaseSummary:
-    of_case = {name: getattr(case, name) for name in ("id", "model_id", "title", "opened_by", "closed", "created_at")}
+    of_case = {name: getattr(case, name) for name in CaseSummary.model_fields if hasattr(Case, name)}
     of_attempt = {name: getattr(attempt, name) for name in ("status", "verdict")}
     return CaseSummary(model_name=model_name, attempt=attempt.number, **of_case, **of_attempt)

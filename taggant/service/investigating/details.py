@@ -22,6 +22,8 @@ class Details(BaseModel):
     victims: list[str] = []
     # Their true labels are known, and they do not fool the copy where they were said to be found.
     harmless: list[int] = []
+    # Of a leak: how many marked layers its file has, or how many of its answers fit their probes, and out of how many.
+    fitting: tuple[int, int] | None = None
     # For each named copy, all that an arbiter needs beside the bundle's files to compute its figures again.
     terms: dict[str, dict[str, Any]] = {}
 

@@ -11,7 +11,6 @@ from taggant.errors import Conflict, InvalidInput, TooLarge
 from taggant.inputs.readings import readings_of
 from taggant.progress import Progress, no_progress
 from taggant.store.tables import Attempt, Buyer, Case, Copy, Model, StoredExhibit, new_id
-from taggant.tracing import RECIPES
 
 from ..core import jobs, journal
 from ..core.leases import perform
@@ -19,14 +18,12 @@ from ..core.lookup import clean_name, find
 from ..core.site import Site
 from ..core.views import Actor
 from ..selling.versions import is_sold_in_line, versions_of
-from .attempts import trace_attempt
+from .attempts import REQUEST_SECONDS, still_holds, trace_attempt
 from .exhibits import exhibits_at
 from .revisions import COLUMNS, Exhibits, added_to, corrected, differences
 from .statements import Correction, Statement, Upload
 from .uploads import check_count, facts_in, unpacked
 
-# A trace that is expected to take longer is left to a worker.
-REQUEST_SECONDS = 20
 # The passes of the classifier that one exhibit costs.
 PASSES_AN_EXHIBIT = 30
 
@@ -115,7 +112,7 @@ def _trace(
         last = case.attempts[-1] if case.attempts else None
         were_victims = set(last.victim_ids if last else ())
         victims = (were_victims | change.victims) - change.withdrawn_victims
-        if last and (before, were_victims) == (after, victims) and _still_holds(last, model, sold):
+        if last and (before, were_victims) == (after, victims) and still_holds(last, model, sold):
             return case.id, last.number
         attempt = Attempt(
             id=new_id(),
@@ -147,6 +144,8 @@ def _trace(
 def _revised(session: Session, case_id: str, change: _Change) -> tuple[Exhibits, Exhibits]:
     """The case's exhibits as they are, and as they would be."""
     case, model = session.get(Case, case_id), change.model
+    if case and case.kind != "images":
+        raise InvalidInput("that case is about a leaked model, and holds no suspect images")
     if case and case.closed:
         raise Conflict("this case is closed; reopen it first")
     if case and case.model_id != model.id:
@@ -178,11 +177,6 @@ def _check_files(site: Site, change: _Change, exhibits: Exhibits) -> None:
             readings_of(spec, uploads[file].read() if file in uploads else site.files.get(file), name, facts["box"])
         if original in uploads:
             readings_of(spec, uploads[original].read(), f"the original of {name}")
-
-
-def _still_holds(attempt: Attempt, model: Model, sold: int) -> bool:
-    is_current = (attempt.candidates, attempt.scoring) == (sold, RECIPES[model.recipe].scoring)
-    return attempt.status in jobs.UNFINISHED or (attempt.status == "ready" and is_current)
 
 
 def _store_exhibits(session: Session, attempt: Attempt, before: Exhibits, after: Exhibits) -> None:

@@ -10,8 +10,8 @@ from sqlalchemy.orm import Session
 from taggant.errors import Conflict, InvalidInput
 from taggant.inputs.images import data_url
 from taggant.inputs.tables import as_csv
-from taggant.record.bundle import ARBITER_FILES, write_bundle
-from taggant.record.report import LIMITS, PICTURES_SHOWN, render_report
+from taggant.record.bundle import ARBITER_FILES, PROBES, write_bundle
+from taggant.record.report import LEAK_LIMITS, LEAK_METHOD, LIMITS, PICTURES_SHOWN, render_report
 from taggant.record.signing import sha256
 from taggant.store.tables import Attempt, Buyer, Case, Copy, Model, StoredExhibit, StoredSecret
 
@@ -64,7 +64,9 @@ def case_bundle(
     case, files = contents.case, contents.files
     with reading_exhibits(site) as read:
         for exhibit, described in zip(contents.exhibits, case["exhibits"], strict=True):
-            files[described["file"]] = read(exhibit)
+            # A leaked file may be a mix of several buyers' copies, or the unmarked classifier.
+            if case["kind"] != "file" or for_arbiter:
+                files[described["file"]] = read(exhibit)
             if exhibit.original_sha256:
                 files[described["original_file"]] = site.files.get(exhibit.original_sha256)
     files |= {"case.json": json.dumps(case, indent=1).encode(), "report.html": _report(site, case).encode()}
@@ -82,6 +84,8 @@ def _record(site: Site, actor: Actor, action: str, case_id: str, attempt: int, e
 
 def _report(site: Site, case: dict[str, Any]) -> str:
     listed = [each for each in case["exhibits"] if each["attributed"] or not case["accused"]]
+    if case["kind"] != "images":
+        return render_report(case, listed, [])
     numbers = [each["number"] for each in listed[:PICTURES_SHOWN]]
     return render_report(case, listed, list(map(data_url, pictures(site, case["id"], case["attempt"], numbers))))
 
@@ -92,6 +96,9 @@ def _contents(
     view = get_case(site, actor, case_id, number, limit=None)
     if view.status != "ready":
         raise Conflict(f"this trace has no result: it is {view.status}")
+    if not view.exhibit_count:
+        raise Conflict("this trace has no result: no answer to its probes has been given")
+    is_leak = view.kind != "images"
     with site.reading() as session:
         attempt = attempt_of(session, view.id, view.attempt)
         details = details_of(site, attempt)
@@ -110,6 +117,8 @@ def _contents(
         stored = [each for each in stored if for_arbiter or row is None or each.number in attributed]
         case: dict[str, Any] = {
             "id": view.id,
+            "kind": view.kind,
+            "probes_sha256": attempt.case.probes_file,
             "attempt": view.attempt,
             "traced_at": attempt.created_at.isoformat(timespec="seconds"),
             "asked_by": attempt.asked_by,
@@ -136,8 +145,8 @@ def _contents(
             ],
             "accused": None,
             "candidates": [each.model_dump(include={"rank", *FIGURES}) for each in view.ranking],
-            "method": model.offer.method,
-            "limits": LIMITS,
+            "method": LEAK_METHOD if is_leak else model.offer.method,
+            "limits": LEAK_LIMITS if is_leak else LIMITS,
             "versions": attempt.versions,
             "journal_head": journal.head(session),
         }
@@ -148,6 +157,8 @@ def _contents(
         files = {"journal.json": _journal_since(session, copy, view.id)}
     if for_arbiter:
         case["terms"] = details.terms.get(copy.id)
+        if probes := attempt.case.probes_file:
+            files[PROBES] = site.files.get(probes)
         files[ARBITER_FILES["secret"]] = secret.safetensors
         files[ARBITER_FILES["network"]] = site.files.get(model.network_file)
         files[ARBITER_FILES["recipe"]] = site.files.get(model.recipe_file or "")
@@ -158,7 +169,7 @@ def _scored_before(session: Session, attempt: Attempt) -> dict[str, int]:
     """How many images each person had had scored on any version of the model. A corrected one counts again."""
     arrived = (StoredExhibit.case_id == Attempt.case_id) & (StoredExhibit.since == Attempt.number)
     in_line = Case.model.has(line_id=attempt.case.model.line_id)
-    earlier = in_line, Attempt.created_at < attempt.created_at, Attempt.status == "ready"
+    earlier = in_line, Case.kind == "images", Attempt.created_at < attempt.created_at, Attempt.status == "ready"
     query = select(Attempt.asked_by, func.count()).join(Case).join(StoredExhibit, arrived).where(*earlier)
     return dict(session.execute(query.group_by(Attempt.asked_by).order_by(Attempt.asked_by)).all())
 

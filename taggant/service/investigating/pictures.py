@@ -49,7 +49,8 @@ def pictures(
         query = exhibits_at(attempt.case_id, attempt.number).where(StoredExhibit.number.in_(numbers))
         stored, spec = session.scalars(query).all(), attempt.case.model.classifier_spec
         views = exhibit_views(session, attempt, details_of(site, attempt), stored)
-    if len(stored) < len(numbers) or (view != "image" and not all(each.original_sha256 for each in stored)):
+    lacks_view = view != "image" and not all(each.original_sha256 for each in stored)
+    if attempt.case.kind != "images" or len(stored) < len(numbers) or lacks_view:
         raise NotFound("this case has no such picture")
     found = []
     with reading_exhibits(site) as read:

@@ -32,18 +32,22 @@ class Ranking:
             with np.load(site.files.path(attempt.scores_file)) as columns:
                 self._sheet = dict(columns)
         self._is_guarded = actor.role != "admin" and "p_value" in self._sheet
+        # Files or answers that lean toward a buyer could be added up until they name it, and no memory pays for that.
+        self.shows_leads = "p_value" in self._sheet and (not self._is_guarded or attempt.case.kind == "images")
 
     @cached_property
     def _leads(self) -> list[int]:
         if "p_value" not in self._sheet:
             return []
+        if not self.shows_leads:
+            return [place for place, each in enumerate(self._sheet["copy_id"]) if each.decode() in self._attempt.named]
         return list((self._sheet["p_value"] * self._attempt.candidates < LEAD_LEVEL).nonzero()[0].tolist())
 
     def rows(self, order: Order = "score", offset: int = 0, limit: int | None = None) -> list[RankingRow]:
         places: Sequence[int] = range(self._attempt.candidates)
         if self._is_guarded:
             places = list(dict.fromkeys([*self._leads, *self._sheet["copy_id"].argsort().tolist()]))
-        elif order == "dol" and self._sheet:
+        elif order == "dol" and "dol" in self._sheet:
             places = (-self._sheet["dol"]).argsort(stable=True).tolist()
         return self._rows(places[offset:][:limit], offset)
 

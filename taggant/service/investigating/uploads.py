@@ -32,7 +32,7 @@ def facts_in(session: Session, model: Model, statement: Statement) -> Facts:
     said = {name: value for name, value in said.items() if not isinstance(value, str) or value.strip()}
     labels, facts = Labels(model.spec["class_names"]), Facts()
     if image := said.get("image"):
-        facts |= {"file_name": _fit_name(image.name), "sha256": image.sha256, "file": image.sha256, "member": None}
+        facts |= {"file_name": fit_name(image.name), "sha256": image.sha256, "file": image.sha256, "member": None}
     if original := said.get("original"):
         facts["original_sha256"] = original.sha256
     facts |= {name: labels.index(said[name]) for name in ("true_label", "attacked_label") if name in said}
@@ -63,7 +63,7 @@ def unpacked(model: Model, upload: Upload, facts: Facts) -> list[Facts]:
             labels |= {name: {"true_label": known.index(label)} for name, label in listed.items() if label}
         return [
             facts
-            | {"file_name": _fit_name(str(name)), "sha256": sha256(read_member(archive, place)), "member": place}
+            | {"file_name": fit_name(str(name)), "sha256": sha256(read_member(archive, place)), "member": place}
             | labels.get(name, {})
             for name, place in images.items()
         ]
@@ -74,7 +74,7 @@ def check_count(model: Model, images: int) -> None:
         raise TooLarge(f"a case of this model holds at most {model.offer.most_images:,} images")
 
 
-def _fit_name(name: str) -> str:
+def fit_name(name: str) -> str:
     return "".join(filter(is_fit, name))[-limits.NAME_LENGTH :].strip() or "image"
 
 

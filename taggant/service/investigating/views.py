@@ -8,6 +8,7 @@ from pydantic import Field
 from ..core.views import Status, View
 
 Order = Literal["score", "dol"]
+CaseKind = Literal["images", "file", "probes"]
 Verdict = Literal["identified", "inconclusive", "not_adversarial"]
 
 
@@ -58,6 +59,9 @@ class NoteView(View):
 
 class CaseSummary(View):
     id: str
+    # Suspect images, a leaked model's file, or probes of a suspect service.
+    kind: CaseKind
+    probe_count: int
     model_id: str
     model_name: str
     title: str

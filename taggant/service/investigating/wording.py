@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from taggant.store.tables import Attempt, Copy, Model
 
+from . import leak_wording
 from .details import Details
 from .ranking import Ranking
 from .views import ExhibitView
@@ -23,11 +24,15 @@ def summary(attempt: Attempt, model: Model, details: Details, named: Mapping[str
     """`named` has the buyers' names by their copies' ids. Without a ranking, no other buyer is mentioned."""
     if attempt.status == "failed":
         return f"The trace failed: {attempt.error}."
+    if attempt.verdict is None and not attempt.exhibit_count:
+        return "The probes are being made."
     if attempt.verdict is None:
         return "The trace is waiting for a worker." if attempt.status == "queued" else "The trace is still running."
     if named:
         chance = f"the chance of naming an innocent buyer is under 1 in {1 / model.level:,.0f}"
         return f"{_attribution(attempt, details, named)}; {chance}."
+    if reason := leak_wording.nothing_to_weigh(attempt, details):
+        return reason
     leaders = ranking.leaders() if ranking and not attempt.never_downloaded else []
     leader = next((row.buyer_name for row in leaders if not row.victim), None)
     victims = " and ".join(row.buyer_name for row in leaders if row.victim and row.lead)
@@ -46,12 +51,14 @@ def summary(attempt: Attempt, model: Model, details: Details, named: Mapping[str
         return f"Nobody is named: {leader} ranks first, which is a lead and not an accusation."
     if victims:
         return f"Nobody is named: only {victims} stands out, as a victim often does."
-    if ranking and model.offer.has_p_values and not attempt.never_downloaded:
+    if ranking and ranking.shows_leads and not attempt.never_downloaded:
         return "Nobody is named: no buyer stands out from what chance would give."
     return "Nobody is named."
 
 
 def _attribution(attempt: Attempt, details: Details, named: Mapping[str, str]) -> str:
+    if attempt.case.kind != "images":
+        return leak_wording.attribution(attempt, dict.fromkeys(named.values()))
     numbers = defaultdict[str, set[int]](set)
     for copy_id, name in named.items():
         numbers[name].update(details.carriers.get(copy_id, range(attempt.exhibit_count)))
@@ -80,6 +87,12 @@ def of_named(model: Model, copies: Sequence[Copy]) -> list[str]:
 
 
 def notices(attempt: Attempt, model: Model, details: Details, resized: Sequence[int], is_for_admin: bool) -> list[str]:
+    if attempt.case.kind != "images":
+        return leak_wording.notices(attempt, details) + _of_copies(attempt)
+    return _of_images(model, details, resized, is_for_admin) + _of_copies(attempt)
+
+
+def _of_images(model: Model, details: Details, resized: Sequence[int], is_for_admin: bool) -> list[str]:
     height, width = model.spec["size"]
     held = {number: reading for carriers in details.carriers.values() for number, reading in carriers.items()}
     otherwise = {number: reading for number, reading in held.items() if reading != details.readings[number][0]}
@@ -108,6 +121,11 @@ def notices(attempt: Attempt, model: Model, details: Details, resized: Sequence[
         found.append(
             f"{images_called(details.harmless)} did not fool the copy of the buyer given as the place of finding."
         )
+    return found
+
+
+def _of_copies(attempt: Attempt) -> list[str]:
+    found = []
     if attempt.damaged:
         found.append(
             f"The secrets of {len(attempt.damaged)} copies are damaged, so their buyers were not scored: "
@@ -128,6 +146,8 @@ def notices(attempt: Attempt, model: Model, details: Details, resized: Sequence[
 
 def advice(attempt: Attempt, model: Model, exhibits: Sequence[ExhibitView]) -> list[str]:
     """What would help."""
+    if attempt.case.kind != "images":
+        return leak_wording.advice(attempt, model)
     if attempt.verdict == "not_adversarial":
         return ["Check the true label, and that this is the very file that the model was given."]
     if attempt.verdict != "inconclusive":

@@ -6,6 +6,7 @@ from ..core import jobs
 from ..core.leases import Handler, perform
 from ..core.site import Site
 from ..investigating.attempts import trace_attempt
+from ..investigating.probing import make_case_probes
 from ..selling.building import build_copy
 from ..selling.registration import fit_model
 
@@ -13,6 +14,7 @@ HANDLERS: dict[str, Handler] = {
     "fit": fit_model,
     "build": build_copy,
     "trace": trace_attempt,
+    "probe": make_case_probes,
 }
 
 

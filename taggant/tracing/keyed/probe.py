@@ -123,7 +123,7 @@ class Prober:
             # Being right on the original and wrong on the image is rarer than being wrong, by an unknown amount.
             dearest, never = torch.full_like(guesses.price, math.log(MOST_SELECTION)), torch.zeros_like(is_testable)
             changes = replace(guesses, vectors=_unit(changed), selection=dearest, is_testable=never, is_confirmed=never)
-        readouts = _read_by(bands * self.gains[:BANDS, None], pairs.flatten(1, 2)).reshape(len(guesses), 2, -1)
+        readouts = read_by(bands * self.gains[:BANDS, None], pairs.flatten(1, 2)).reshape(len(guesses), 2, -1)
         return Probed(guesses, changes, readouts)
 
     def _directions(self, images: Tensor, bands: Tensor, contrasts: Tensor, is_suspect: Tensor) -> Tensor:
@@ -131,7 +131,7 @@ class Prober:
         weights = torch.zeros(*contrasts.shape[:2], len(self.marks.rows), bands.shape[-1])
         if is_suspect.any():
             weights[is_suspect] = self.marks.directions(images[is_suspect], contrasts[is_suspect])
-        return torch.cat([_read_by(bands, contrasts), weights], 2)
+        return torch.cat([read_by(bands, contrasts), weights], 2)
 
     def _scores(self, logits: Tensor) -> Tensor:
         return minmax(logits, self.least_reach)
@@ -161,7 +161,7 @@ def _shares(logits: Tensor, extra: Tensor | int = 0) -> Tensor:
     return functional.normalize(logits.double().softmax(-1) + LEAST_LABEL_SHARE + extra, p=1, dim=-1)
 
 
-def _read_by(bands: Tensor, contrasts: Tensor) -> Tensor:
+def read_by(bands: Tensor, contrasts: Tensor) -> Tensor:
     """Class c reads the bands rotated by c places, so a weighted sum of classes reads their convolution."""
     length = bands.shape[-1]
     return torch.fft.irfft(torch.fft.rfft(bands)[:, None] * torch.fft.rfft(contrasts, length)[:, :, None], length)

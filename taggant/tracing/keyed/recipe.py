@@ -1,7 +1,7 @@
 import copy
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import ClassVar, Self
@@ -9,7 +9,9 @@ from typing import ClassVar, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
+from taggant.errors import InvalidInput
 from taggant.offers import KEYED
 from taggant.progress import Progress, no_progress
 
@@ -17,13 +19,15 @@ from ..copies import MarkedClassifier, as_pixels, batches, combined, fooled_by, 
 from ..cost import under_each_condition
 from ..evidence import Exhibit
 from ..history import History
-from ..recipe import MOST_DRAWS, SHORTLIST, Keyring, Recipe, Scores, Secret, Testimony, secret_at
+from ..recipe import MOST_DRAWS, SHORTLIST, Clue, Keyring, Recipe, Scores, Secret, Testimony, secret_at
+from .clues import KeyedProbes, clue_in_weights
 from .features import BANDS, Features, KeyedTracer, fit_features, smooth_part
 from .layout import LAYOUTS
 from .marks import Marks
-from .probe import Probed, Prober, Sighting
+from .probe import Probed, Prober, Sighting, read_by
 from .scoring import LONGEST_CASE, dol_of, examine, weigh
 from .shaping import Examples, fit_marks
+from .significance import products_of, surprise
 from .strength import PLANNED_NOISE, affordable_share, planned_gains
 
 # Numbers in a key for each band and mark. A score cannot pass its square root.
@@ -181,6 +185,25 @@ class KeyedRecipe(Recipe):
             for each in filter(None, (scores, scores.without_originals)):
                 self._add_nearness(each.score, [one for one in distinct if one.true_label is not None], keyring)
         return replace(scores, dol=dol_of(examined, kept, keyring["key"]))
+
+    def clue_in_weights(self, tensors: Sequence[Tensor]) -> Clue:
+        if not self.marks_weights:
+            raise InvalidInput("the weights of this model are not marked, so a file tells nothing; use probes")
+        with self._lock:
+            return clue_in_weights(self.marks, self.tensors["gains"], tensors)
+
+    def read_probes(self, probes: Iterable[Tensor]) -> KeyedProbes:
+        classes, vectors = [], []
+        for images in (few for batch in probes for few in batch.split(len(batch) if self.marks.takes_batches else 1)):
+            with self._lock:
+                classes.append(predict(self.classifier, images).topk(2).indices)
+                contrasts = -functional.one_hot(classes[-1], self.settings["classes"]).float().diff(dim=1)
+                rows = read_by(self.bands(images), contrasts), self.marks.directions(images, contrasts)
+            vectors.append(functional.normalize(torch.cat(rows, 2)[:, 0], dim=2).half())
+        return KeyedProbes(torch.cat(classes), torch.cat(vectors))
+
+    def score_clue(self, clue: Clue, keyring: Keyring) -> Tensor:
+        return surprise(products_of(keyring["key"], clue.direction[None])[:, 0])
 
     def probe(self, sightings: Sequence[Sighting], labels_tried: int) -> Probed:
         prober = Prober(

@@ -79,7 +79,7 @@ class Tests:
     def products(self, keys: Tensor) -> Tensor:
         """Shaped (keys, rows, channels)."""
         parts = self.guesses.vectors.split(max(1, PIECE // keys[0].numel()))
-        return torch.cat([_products(keys, part.float()) for part in parts], 1)
+        return torch.cat([products_of(keys, part.float()) for part in parts], 1)
 
     def run(self, keys: Tensor) -> Surprises:
         z = self.products(keys)
@@ -88,7 +88,7 @@ class Tests:
         plain = torch.maximum(plain, if_victim)
         if self.pools:
             prices, victim_prices = torch.tensor([(pool.price, pool.victim_price) for pool in self.pools]).T
-            pooled = surprise(_products(keys, torch.stack(self._pooled))) - prices
+            pooled = surprise(products_of(keys, torch.stack(self._pooled))) - prices
             plain, if_victim = torch.cat([plain, pooled], 1), torch.cat([if_victim, pooled - victim_prices], 1)
         return Surprises(plain, if_victim, leading_rows)
 
@@ -134,7 +134,7 @@ def pooled_vector(guesses: Guesses, rows: Tensor) -> Tensor:
     return functional.normalize(total, dim=-1)
 
 
-def _products(keys: Tensor, vectors: Tensor) -> Tensor:
+def products_of(keys: Tensor, vectors: Tensor) -> Tensor:
     return torch.stack([keys[:, channel] @ vectors[:, channel].T for channel in range(keys.shape[1])], -1)
 
 

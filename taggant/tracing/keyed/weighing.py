@@ -10,7 +10,7 @@ from torch import Tensor
 from taggant.offers import LEAD_LEVEL
 
 from ..history import History, Lead
-from ..recipe import Match, Scores
+from ..recipe import Match, Scores, p_values_of
 from .attribution import carriers
 from .guesses import Guesses
 from .significance import PIECE, Tests, pooled_vector, surprise, whole_pools
@@ -47,7 +47,7 @@ class Weighing:
             if figures[buyer, 1] > least:
                 matches[buyer] = own._match(key, is_discounted=bool(leads))
         score, paid, if_victim = figures.nan_to_num(neginf=-1000).T.clone()
-        return Scores(torch.zeros(len(keys)), score, _p_value(paid), _p_value(if_victim), matches)
+        return Scores(torch.zeros(len(keys)), score, p_values_of(paid), p_values_of(if_victim), matches)
 
     def _partial_victims(self, buyers: int) -> list[int]:
         """Each is set aside for the exhibits that were found there, and weighed on the rest."""
@@ -113,8 +113,3 @@ def _discounted(guesses: Guesses, leads: Sequence[Lead]) -> Guesses:
         # Not made longer again, which can only lower a score.
         kept[rows] = (vectors - torch.einsum("rcl,cdl->rcd", known, basis)).half()
     return replace(guesses, vectors=kept)
-
-
-def _p_value(surprises: Tensor) -> Tensor:
-    # The floor keeps a p-value from reading as exactly zero.
-    return (-surprises).exp().clamp(1e-300, 1)
