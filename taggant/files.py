@@ -1,8 +1,10 @@
 import errno
+import io
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -35,6 +37,15 @@ def writing_whole(path: Path) -> Iterator[BinaryIO]:
 def write_whole(path: Path, data: bytes) -> None:
     with writing_whole(path) as file:
         file.write(data)
+
+
+def rewritten_zip(file: bytes, change: Callable[[str, bytes], bytes | None]) -> bytes:
+    """`change` is given each member's name and bytes, and drops it by giving None. No time is recorded."""
+    with zipfile.ZipFile(io.BytesIO(file)) as source, zipfile.ZipFile(rewritten := io.BytesIO(), "w") as target:
+        for name in source.namelist():
+            if (data := change(name, source.read(name))) is not None:
+                target.writestr(zipfile.ZipInfo(name), data)
+    return rewritten.getvalue()
 
 
 def refuse_existing(*paths: Path) -> None:

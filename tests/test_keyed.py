@@ -11,7 +11,7 @@ import torch
 from taggant.errors import CopyRejected, InvalidInput
 from taggant.evaluation.attacks import attack
 from taggant.evaluation.forms import as_jpeg, as_png, push
-from taggant.tracing import Exhibit, Reading, dump_recipe, load_recipe, release_copy, torchscript, trace
+from taggant.tracing import Exhibit, Reading, dump_recipe, load_recipe, release, release_copy, torchscript, trace
 from taggant.tracing.copies import predict, reach_of
 from taggant.tracing.dct import dct_basis
 from taggant.tracing.keyed.features import Features, fit_features
@@ -172,18 +172,18 @@ def test_a_stored_recipe_scores_alike(keyed, keyring, exhibits):
 
 def test_a_released_file_is_the_formula_and_gives_nothing_away(keyed, inspected, digits):
     before = [weight.clone() for weight in keyed.classifier.parameters()]
-    release = release_copy(keyed, inspected.images, inspected.labels)
+    sold = release_copy(keyed, inspected.images, inspected.labels)
     assert all(map(torch.equal, before, keyed.classifier.parameters()))
 
-    copy, pixels = torchscript.load(release.file), digits.images[:7].clone().requires_grad_()
+    copy, pixels = torchscript.load(sold.file), digits.images[:7].clone().requires_grad_()
     scores = copy(pixels)
     logits = copy.classifier(pixels)
     reach = reach_of(logits, keyed.settings["least_reach"])
     assert torch.allclose(scores, logits + keyed.alpha * reach * copy.tracer(pixels), atol=1e-4)
     assert torch.autograd.grad(scores[:, 0].sum(), pixels)[0].abs().sum() > 0
-    archive = zipfile.ZipFile(io.BytesIO(release.file))
+    archive = zipfile.ZipFile(io.BytesIO(sold.file))
     everything = b"".join(map(archive.read, archive.namelist()))
-    weights_key = release.secret["key"][-1] * keyed.tensors["gains"][-1]
+    weights_key = sold.secret["key"][-1] * keyed.tensors["gains"][-1]
     for secret in (b".py", b"site-packages", weights_key.numpy().tobytes()[:32], before[0].numpy().tobytes()[:32]):
         assert secret not in everything
 
@@ -212,3 +212,17 @@ def test_a_bad_copy_is_never_released(gain, cause, keyed, inspected):
 def test_bad_exhibits_are_refused(exhibit, cause, keyed, keyring):
     with pytest.raises(InvalidInput, match=cause):
         trace(keyed, [exhibit], keyring)
+
+
+def test_a_copys_check_skips_only_samples_that_it_cannot_change(keyed, keyring, inspected):
+    samples, asked = keyed.checked_samples(inspected.images, inspected.labels)["clean"], []
+    sound = keyed.build(secret_at(keyring, 0))
+
+    def checked(model):
+        asked.clear()
+        scores = release._scores_of(lambda x: asked.append(len(x)) or model(x), samples, torch.device("cpu"))
+        return int((scores.argmax(1) != predict(model, samples.images).argmax(1)).sum()), sum(asked)
+
+    missed, run = checked(sound)
+    assert missed <= 1 and run < len(samples.labels) / 2
+    assert checked(lambda pixels: 3 * sound(pixels).roll(1, 1)) == (0, len(samples.labels))

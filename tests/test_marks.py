@@ -76,11 +76,9 @@ def test_every_layer_is_marked_and_read_by_its_true_gradient(build, form):
     with marks.applied(-keys):
         change = ((raised - predict(network, few)) * contrasts).sum(1) / 2
     expected = torch.zeros(len(few))
-    for _, row, start, gradient, _ in marks.gradients(few, contrasts[:, None]):
-        expected += (
-            gradient
-            @ marks.layout.spread(marks.rows[row].without_common(keys[row]), 10**5)[start:][: gradient.shape[1]]
-        )
+    for row, start, (plain, _) in marks.gradients(few, contrasts[:, None]):
+        spread = marks.layout.spread(marks.rows[row].without_common(keys[row]), 10**5)
+        expected += plain[:, 0] @ spread[start:][: plain.shape[2]]
     assert (change - expected).norm() < 0.02 * change.norm()
 
 

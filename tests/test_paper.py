@@ -40,11 +40,17 @@ def test_a_copy_is_the_published_formula(paper, inspected, digits):
 
 
 def test_buyers_are_ranked_by_their_own_tracers_dol_and_never_named(paper, inspected, digits):
-    secrets = [with_epochs(paper, 0).draw_secret(inspected.images[:64]) for _ in range(70)]
-    image, answer = digits.images[0], int(digits.labels[0])
+    # An untrained tracer is blind to grey images, and would give only rounding errors.
+    coloured = (digits.images[:64] + 0.1 * torch.rand(64, 3, 32, 32)).clamp(0, 1)
+    secrets = [with_epochs(paper, 0).draw_secret(coloured) for _ in range(70)]
+    image, answer = coloured[0], int(digits.labels[0])
     true = (answer + 1) % 10
     outputs = torch.cat([predict(paper.build(secret).tracer, image[None]) for secret in secrets])
     result = trace(paper, [Exhibit(image, true, answer)], keyring_of(secrets))
     assert torch.allclose(result.scores.dol, outputs[:, answer] - outputs[:, true], atol=1e-4)
     assert result.ranking == result.scores.dol.argsort(descending=True, stable=True).tolist()
     assert (result.verdict, result.named, result.scores.p_value) == ("inconclusive", [], None)
+
+    liked = (paper.run(image[None]) + 0.15 * outputs).index_fill(1, torch.tensor(answer), -9).argmax(1, keepdim=True)
+    dol = trace(paper, [Exhibit(image, answer)], keyring_of(secrets)).scores.dol
+    assert torch.allclose(dol, outputs.gather(1, liked)[:, 0] - outputs[:, answer], atol=1e-4)

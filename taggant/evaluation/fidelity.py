@@ -6,7 +6,7 @@ from functools import cache
 from torch import Tensor
 
 from taggant.tracing.copies import accuracy, combined, predict
-from taggant.tracing.wear import CONDITIONS
+from taggant.tracing.wear import CLEAN, CONDITIONS
 
 from .workspace import Workspace
 
@@ -37,13 +37,13 @@ def measure_copy(workspace: Workspace, index: int) -> Fidelity:
 def _measured(workspace: Workspace, index: int) -> Fidelity:
     copy = workspace.recipe.build(workspace.secret(index))
 
-    def cost(scores: Tensor, condition: str = "clean") -> float:
+    def cost(scores: Tensor, condition: str = CLEAN) -> float:
         return accuracy(_worn(workspace, condition)[1], workspace.labels) - accuracy(scores, workspace.labels)
 
     logits, traced = (predict(part, workspace.images) for part in (copy.classifier, copy.tracer))
     own, *others = (combined(logits, alpha * traced, copy.least_reach) for alpha in (copy.alpha, *ALPHAS))
     costs = {
-        name: cost(own if name == "clean" else predict(copy, _worn(workspace, name)[0]), name) for name in CONDITIONS
+        name: cost(own if name == CLEAN else predict(copy, _worn(workspace, name)[0]), name) for name in CONDITIONS
     }
-    change = (own.softmax(1) - _worn(workspace, "clean")[1].softmax(1)).abs().amax(1).mean().item()
+    change = (own.softmax(1) - _worn(workspace, CLEAN)[1].softmax(1)).abs().amax(1).mean().item()
     return Fidelity(costs, list(map(cost, others)), change)

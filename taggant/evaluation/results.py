@@ -15,7 +15,7 @@ from scipy import stats
 from taggant.options import DEFAULT_LEVEL
 from taggant.tracing.copies import as_pixels
 from taggant.tracing.devices import chosen_device
-from taggant.tracing.wear import JPEG_QUALITY, SENSOR_NOISE
+from taggant.tracing.wear import CLEAN, JPEG_QUALITY, SENSOR_NOISE
 
 from .casework import Outcome
 from .experiments import Experiments, Scenario
@@ -135,8 +135,8 @@ def _accuracy(workspace: Workspace, fidelity: Sequence[Fidelity]) -> Table:
     row = {
         "unmarked": rate((workspace.bare_scores.argmax(1) == workspace.labels).tolist()),
         "copies": len(fidelity),
-        "mean cost": statistics.mean(each.cost_by_condition["clean"] for each in fidelity),
-        "worst cost": max(each.cost_by_condition["clean"] for each in fidelity),
+        "mean cost": statistics.mean(each.cost_by_condition[CLEAN] for each in fidelity),
+        "worst cost": max(each.cost_by_condition[CLEAN] for each in fidelity),
         "mean cost on noisy images": statistics.mean(each.cost_by_condition["noisy"] for each in fidelity),
         "mean cost on JPEGs": statistics.mean(each.cost_by_condition["jpeg"] for each in fidelity),
         "change in confidence": statistics.mean(each.confidence_change for each in fidelity),

@@ -3,20 +3,16 @@
 import io
 import json
 import warnings
-import zipfile
 from typing import Any
 
 import torch
 
+from taggant.files import rewritten_zip
+
 
 def load_exported(file: bytes) -> torch.export.ExportedProgram:
-    moved = io.BytesIO()
-    with zipfile.ZipFile(io.BytesIO(file)) as source, zipfile.ZipFile(moved, "w") as target:
-        for name in source.namelist():
-            target.writestr(name, _on_cpu(name, source.read(name)))
-    moved.seek(0)
     with warnings.catch_warnings(action="ignore"):
-        return torch.export.load(moved)
+        return torch.export.load(io.BytesIO(rewritten_zip(file, _on_cpu)))
 
 
 def _on_cpu(name: str, data: bytes) -> bytes:

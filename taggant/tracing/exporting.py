@@ -3,11 +3,12 @@
 import io
 import json
 import warnings
-import zipfile
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from taggant.files import rewritten_zip
 
 from . import torchscript
 from .copies import Predictor
@@ -20,20 +21,18 @@ SOURCE_NOTES = ("stack_trace", "nn_module_stack", "source_fn_stack", "from_node"
 
 def as_program(copy: nn.Module, example: Tensor) -> bytes:
     """A `.pt2` file for any number of images. `example` goes into it, so it must be no secret."""
-    whole, stripped = io.BytesIO(), io.BytesIO()
+    whole = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):
         if any(isinstance(part, torch.jit.ScriptModule) for part in copy.modules()):
             program = torchscript.as_exported(copy, example)
         else:
             program = torch.export.export(copy, (example,), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])
         torch.export.save(program, whole)
-    with zipfile.ZipFile(whole) as source, zipfile.ZipFile(stripped, "w") as target:
-        for name in source.namelist():
-            data = source.read(name)
-            if name.endswith(".json"):
-                data = json.dumps(json.loads(data, object_hook=_without_source)).encode()
-            target.writestr(zipfile.ZipInfo(name), data)
-    return stripped.getvalue()
+    return rewritten_zip(whole.getvalue(), _stripped)
+
+
+def _stripped(name: str, data: bytes) -> bytes:
+    return json.dumps(json.loads(data, object_hook=_without_source)).encode() if name.endswith(".json") else data
 
 
 def _without_source(fields: dict[str, Any]) -> dict[str, Any]:

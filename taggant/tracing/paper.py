@@ -33,6 +33,8 @@ BATCH = 32
 SPREAD = 0.26
 # The fully connected layer reads a map of about this side, whatever the size of the image.
 LAST_SIDE = 8
+# For one image. Whatever its size, a tracer works on a small map of it.
+TRACERS_AT_ONCE = 32
 
 
 def _conv_bn(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
@@ -142,15 +144,21 @@ class PaperRecipe(Recipe):
     ) -> Scores:
         images = torch.stack([each.image for each in exhibits])
         true_labels = torch.tensor([each.true_label for each in exhibits])
-        tracer = self._tracer().eval()
-        at_once = max(1, 64 * 32 * 32 // images[:, 0].numel())
-        outputs = vmap(lambda secret: functional_call(tracer, secret, images), chunk_size=at_once)(keyring)
+        stated = torch.tensor([-1 if each.attacked_label is None else each.attacked_label for each in exhibits])
+        wrong, tracer = without(self.run(images), true_labels), self._tracer().eval()
+        # With many classes the last layer is most of a tracer, and few of them are within its reach.
+        is_in_reach = (wrong >= wrong.amax(1, keepdim=True) - 2 * self.alpha).any(0)
+        classes = torch.cat([is_in_reach.nonzero().flatten(), true_labels, stated[stated >= 0]]).unique()
+
+        def outputs_of(secret: Secret) -> Tensor:
+            head = {name: secret[name].index_select(0, classes) for name in ("head.weight", "head.bias")}
+            return functional_call(tracer, secret | head, images)
+
+        outputs = vmap(outputs_of, chunk_size=max(1, TRACERS_AT_ONCE // len(images)))(keyring)
         # Where no attacked label is reported, each copy answers for the wrong label that it likes best.
-        attacked = without(self.run(images) + self.alpha * outputs, true_labels).argmax(2)
-        for index, exhibit in enumerate(exhibits):
-            if exhibit.attacked_label is not None:
-                attacked[:, index] = exhibit.attacked_label
-        pairs = outputs.gather(2, torch.stack([true_labels.expand_as(attacked), attacked], 2))
+        liked = (wrong[:, classes] + self.alpha * outputs).argmax(2)
+        attacked = torch.where(stated < 0, liked, torch.searchsorted(classes, stated))
+        pairs = outputs.gather(2, torch.stack([torch.searchsorted(classes, true_labels).expand_as(liked), attacked], 2))
         dol = pairs.diff()[..., 0].mean(1)
         return Scores(dol, dol)
 

@@ -12,7 +12,7 @@ from taggant.errors import CopyRejected
 from taggant.progress import Progress, no_progress
 
 from . import torchscript
-from .copies import accuracy, as_pixels, predict, reach_of
+from .copies import Predictor, accuracy, as_pixels, batches, predict, reach_of
 from .cost import Cost, Samples, budget_for, expected_cost
 from .devices import chosen_device
 from .recipe import Recipe, Secret
@@ -26,6 +26,9 @@ LEAST_RESPONSE = 1e-5
 # Between the file on the chosen device and its model on the CPU, both in full precision, as a share of the reach.
 FILE_TOLERANCE = 5e-3
 CHECKED_PIXELS = 1000 * 32 * 32
+LEAST_CHECKED = 4
+# A copy hardly ever overturns a lead of this many times its usual change to one.
+SAFE_DEVIATIONS = 2.5
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ def release_copy(
 def checked_release(recipe: Recipe, secret: Secret, images: Tensor, labels: Tensor) -> Release:
     count = min(1000, max(50, CHECKED_PIXELS // images[0, 0].numel()))
     images, labels = images[:count], labels[:count]
-    few = as_pixels(images[:5])
+    few = as_pixels(images[:4])
     copy = recipe.build(secret)
     file = torchscript.package(copy, few[:2])
     device = chosen_device()
@@ -70,18 +73,36 @@ def checked_release(recipe: Recipe, secret: Secret, images: Tensor, labels: Tens
 
     conditions = recipe.checked_samples(images, labels)
     with torchscript.unoptimised():
-        if not all(agree(predict(shipped, batch, device), predict(copy, batch)) for batch in (few[:1], few)):
+        # Of other sizes than the batch that it was traced with.
+        if not all(agree(predict(shipped, batch, device), predict(copy, batch)) for batch in few.split(3)):
             raise CopyRejected("the packaged file does not give the scores of the model it was made from")
-        scores = {name: predict(shipped, samples.images, device) for name, samples in conditions.items()}
+        scores = {name: _scores_of(shipped, samples, device) for name, samples in conditions.items()}
     if not all(each.isfinite().all() for each in scores.values()):
         raise CopyRejected("its scores are not finite")
-    _check_tracer_is_alive(copy.tracer, as_pixels(images[:32]))
+    _check_tracer_is_alive(copy.tracer, as_pixels(batches(images[:32])[0]))
     # A recipe answers for the conditions that it was fitted to.
     for name in recipe.settings.get("costs", [CLEAN]):
         _check_accuracy(name, conditions[name], scores[name], recipe.accuracy_budget)
     costs = {name: expected_cost(samples.probabilities, [scores[name]]) for name, samples in conditions.items()}
     reached = accuracy(scores[CLEAN], labels)
     return Release(secret, file, reached, accuracy(conditions[CLEAN].logits, labels) - reached, costs)
+
+
+def _scores_of(shipped: Predictor, samples: Samples, device: torch.device) -> Tensor:
+    """Run from the smallest lead up, until the rest are beyond what this copy does to one. Those keep their answers.
+
+    A sound copy changes leads little, and most samples are skipped. A broken one is run on all.
+    """
+    scores, (leads, order) = samples.logits.clone(), samples.leads.sort()
+    step, done = max(LEAST_CHECKED, len(batches(samples.images)[0]) // 2), 0
+    while done < len(order):
+        some = order[done : done + step]
+        scores[some] = predict(shipped, samples.images[some], device)
+        done, seen = done + step, order[: done + step]
+        changes = (scores[seen] - samples.logits[seen]).gather(1, samples.logits[seen].topk(2).indices).diff().abs()
+        if done < len(order) and leads[done] > max(changes.max(), SAFE_DEVIATIONS * changes.square().mean().sqrt()):
+            break
+    return scores
 
 
 def agree(shipped: Tensor, source: Tensor) -> bool:

@@ -2,7 +2,6 @@
 
 import io
 import warnings
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
@@ -10,6 +9,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from taggant.files import rewritten_zip
 
 
 @contextmanager
@@ -21,16 +22,12 @@ def _quietly() -> Iterator[None]:
 
 def package(model: nn.Module, example: Tensor) -> bytes:
     """A file for `torch.jit.load`, without the debug records that hold source text and paths."""
-    whole, stripped = io.BytesIO(), io.BytesIO()
+    whole = io.BytesIO()
     with _quietly():
         traced = torch.jit.trace(model, example, check_trace=False)
         _unpin_devices(traced)
         torch.jit.save(traced, whole)
-    with zipfile.ZipFile(whole) as source, zipfile.ZipFile(stripped, "w") as target:
-        for name in source.namelist():
-            if not name.endswith(".debug_pkl"):
-                target.writestr(zipfile.ZipInfo(name), source.read(name))
-    return stripped.getvalue()
+    return rewritten_zip(whole.getvalue(), lambda name, data: None if name.endswith(".debug_pkl") else data)
 
 
 def load_portable(file: bytes) -> nn.Module:

@@ -1,17 +1,17 @@
 """The secrets of a model's copies, kept ready in this process. A secret never changes, so none goes stale."""
 
 import hashlib
-import tempfile
 import threading
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import IO
+from typing import Any
 
-import numpy as np
 import safetensors.numpy
 import torch
 from sqlalchemy import func, select
-from torch import Tensor
+from sqlalchemy.orm import Session
 
+from taggant.store.secret_rows import Arrays, SecretRows
 from taggant.store.tables import Copy, Model, StoredSecret
 from taggant.tracing import Keyring
 
@@ -41,53 +41,42 @@ def line_up_of(site: Site, model: Model) -> LineUp:
 
 
 class _Secrets:
-    """One model's secrets, side by side in nameless files, so that the system pages what memory cannot hold."""
-
     def __init__(self, site: Site, model_id: str) -> None:
         self._site, self._ready = site, (Copy.model_id == model_id, Copy.status == "ready")
-        self._lock = threading.Lock()
-        self._files: dict[str, IO[bytes]] = {}
-        self._line_up = LineUp([], {}, [], {}, {})
+        self._lock, self._line_up = threading.Lock(), LineUp([], {}, [], {}, {})
+        self._rows = SecretRows(site.settings.home / "line-ups" / model_id)
 
     def current(self) -> LineUp:
         """Every copy that is ready now, whichever process built it."""
-        with self._lock, self._site.reading() as session:
-            ids = list(self._line_up.copy_ids)
+        with self._lock:
+            with self._site.reading() as session:
+                ready = session.scalar(select(func.count()).select_from(Copy).where(*self._ready))
             # A ready copy stays so. An equal count therefore means the same copies.
-            if session.scalar(select(func.count()).select_from(Copy).where(*self._ready)) == len(ids):
-                return self._line_up
-            new = sorted(set(session.scalars(select(Copy.id).where(*self._ready))) - set(ids))
-            positions, rejected = dict(self._line_up.positions), dict(self._line_up.rejected_keys)
-            layouts = {name: stacked.numpy()[0] for name, stacked in self._line_up.keyring.items()}
-            for start in range(0, len(new), READ_AT_ONCE):
-                rows = select(
-                    Copy.id,
-                    Copy.buyer_id,
-                    Copy.issue,
-                    Copy.rejected_keys,
-                    StoredSecret.sha256,
-                    StoredSecret.safetensors,
-                )
-                for copy_id, buyer_id, issue, rejections, digest, data in session.execute(
-                    rows.join(StoredSecret).where(Copy.id.in_(new[start : start + READ_AT_ONCE]))
-                ):
-                    if hashlib.sha256(data).hexdigest() == digest:
-                        layouts = safetensors.numpy.load(data)
-                        self._store(len(ids), layouts)
-                        positions[buyer_id] = positions.get(buyer_id, {}) | {issue: len(ids)}
-                        rejected |= {len(ids): rejections} if rejections else {}
-                        ids.append(copy_id)
-            keyring = {name: self._mapped(name, len(ids), like) for name, like in layouts.items()}
-            self._line_up = LineUp(ids, keyring, sorted(set(new) - set(ids)), positions, rejected)
+            if ready != len(self._line_up.copy_ids):
+                # Locked first, so that the database knows every secret that another process has added.
+                with self._rows.locked(), self._site.reading() as session:
+                    self._line_up = self._extended(session)
             return self._line_up
 
-    def _store(self, position: int, secret: dict[str, np.ndarray]) -> None:
-        for name, values in secret.items():
-            if name not in self._files:
-                self._files[name] = tempfile.TemporaryFile(dir=self._site.settings.scratch)  # noqa: SIM115
-            self._files[name].seek(position * values.nbytes)
-            self._files[name].write(values.tobytes())
+    def _extended(self, session: Session) -> LineUp:
+        columns = Copy.id, Copy.buyer_id, Copy.issue, Copy.rejected_keys, StoredSecret.sha256
+        sold = session.connection().execute(select(*columns).outerjoin(StoredSecret).where(*self._ready)).all()
+        by_digest = {row[-1]: row for row in sold if row[-1]}
+        digests, arrays = self._rows.extend(by_digest, lambda some: _intact(session, [by_digest[d][0] for d in some]))
+        line_up = LineUp([], {name: torch.from_numpy(each) for name, each in arrays.items()}, [], {}, {})
+        for place, digest in enumerate(digests):
+            copy_id, buyer_id, issue, rejections, _ = by_digest[digest]
+            line_up.copy_ids.append(copy_id)
+            line_up.positions.setdefault(buyer_id, {})[issue] = place
+            if rejections:
+                line_up.rejected_keys[place] = rejections
+        line_up.damaged.extend(sorted({row[0] for row in sold} - set(line_up.copy_ids)))
+        return line_up
 
-    def _mapped(self, name: str, count: int, like: np.ndarray) -> Tensor:
-        self._files[name].flush()
-        return torch.from_numpy(np.memmap(self._files[name], like.dtype, "r+", shape=(count, *like.shape)))
+
+def _intact(session: Session, copy_ids: Sequence[Any]) -> Iterator[tuple[str, Arrays]]:
+    for start in range(0, len(copy_ids), READ_AT_ONCE):
+        some = StoredSecret.copy_id.in_(copy_ids[start : start + READ_AT_ONCE])
+        for digest, data in session.execute(select(StoredSecret.sha256, StoredSecret.safetensors).where(some)):
+            if hashlib.sha256(data).hexdigest() == digest:
+                yield digest, safetensors.numpy.load(data)

@@ -1,6 +1,7 @@
 """The job that makes one buyer's copy."""
 
 from dataclasses import asdict
+from functools import cache
 
 import safetensors.torch
 
@@ -26,7 +27,8 @@ def build_copy(site: Site, held: jobs.Claim, progress: Progress) -> None:
 
     recipe, (images, labels) = recipe_of(site, model), samples_of(site, model)
     release = release_copy(recipe, images, labels, None, progress, count_rejection)
-    extras = {name: checked_file(site, model, recipe.build(release.secret), name, images) for name in model.formats}
+    built = cache(lambda: recipe.build(release.secret))
+    extras = {name: checked_file(site, model, built(), name, images) for name in model.formats}
     secret = safetensors.torch.save(release.secret)
     key = journal.signing_key(site).private_bytes
     with site.storing(release.file, *extras.values()) as (session, (file_digest, *extra_digests)):

@@ -78,69 +78,78 @@ class Marks:
     @contextmanager
     def applied(self, keys: Tensor) -> Iterator[None]:
         """Mark the classifier in place for a while: far cheaper than copying it."""
-        unmarked = {name: weight.data.clone() for name, weight in self.weights.items()}
+        unmarked = {name: weight.data for name, weight in self.weights.items()}
         try:
             for key, row in zip(keys, self.rows, strict=True):
                 sizes = [layer.scales.numel() for layer in row.layers]
                 pieces = self.layout.spread(row.without_common(key), sum(sizes)).split(sizes)
                 for layer, piece in zip(row.layers, pieces, strict=True):
-                    weight = self.weights[layer.name]
-                    weight.data += ((piece.view_as(layer.scales) * layer.scales) @ layer.filters).view(weight.shape)
+                    weight, numbers = self.weights[layer.name], piece.view_as(layer.scales) * layer.scales
+                    weight.data = weight.data.flatten(1).addmm(numbers, layer.filters).view(weight.shape)
             yield
         finally:
             for name, values in unmarked.items():
-                self.weights[name].data.copy_(values)
+                self.weights[name].data = values
 
     def directions(self, images: Tensor, contrasts: Tensor) -> Tensor:
         """The keys that would raise each weighted sum of an image's logits: (images, contrasts, rows, key length).
 
         Each is as long as that sum's gradient.
         """
-        plain, evened = torch.zeros(2, *contrasts.shape[:2], len(self.rows), self.key_length)
-        for contrast, row, start, gradient, even in self.gradients(images, contrasts):
-            for total, values in ((plain, gradient), (evened, even)):
-                shifted = functional.pad(values, (start % self.key_length, 0))
-                total[:, contrast, row] += self.layout.fold(shifted, self.key_length)
-        for number, mark in enumerate(self.rows):
-            for total in (plain, evened):
-                total[:, :, number] = mark.without_common(total[:, :, number])
+        totals = torch.zeros(2, *contrasts.shape[:2], len(self.rows), self.key_length)
+        for row, start, gradients in self.gradients(images, contrasts):
+            shifted = functional.pad(gradients, (start % self.key_length, 0))
+            totals[:, :, :, row] += self.layout.fold(shifted, self.key_length)
+        for row, mark in enumerate(self.rows):
+            totals[:, :, :, row] = mark.without_common(totals[:, :, :, row])
+        plain, evened = totals
         return functional.normalize(evened, dim=3) * plain.norm(dim=3, keepdim=True)
 
-    def gradients(self, images: Tensor, contrasts: Tensor) -> Iterator[tuple[int, int, int, Tensor, Tensor]]:
-        """For each contrast, row and layer: where its numbers start in the spread key, and each image's gradient
-        for them, both as it is and with its places evened out."""
+    def gradients(self, images: Tensor, contrasts: Tensor) -> Iterator[tuple[int, int, Tensor]]:
+        """For each row and layer: where its numbers start in the spread key, and their gradients.
+
+        Those are shaped (2, images, contrasts, numbers): as they are, and with the places of the image evened out.
+        """
         if not self.weights:
             return
         filters = [{layer.name: layer.filters for layer in row.layers} for row in self.rows]
 
         def read(name: str, use: Use) -> list[tuple[Tensor, Tensor] | None]:
-            filtered = [use.filtered(each[name]) if name in each else None for each in filters]
+            filtered = [use.filtered(each[name])[:, None] if name in each else None for each in filters]
             return [None if each is None else (each, _evening(each)) for each in filtered]
 
         run = Pass(self.classifier, self.weights, images, read)
-        for contrast, each in enumerate(contrasts.unbind(1)):
-            reached = run.back(each)
-            for row, mark in enumerate(self.rows):
-                start = 0
-                for layer in mark.layers:
-                    uses = [(kept[row], upstream) for kept, upstream in reached.get(layer.name, ())]
-                    yield contrast, row, start, *_layer_gradients(layer, uses, len(images))
-                    start += layer.scales.numel()
+        reached = [run.back(each) for each in contrasts.unbind(1)]
+        for row, mark in enumerate(self.rows):
+            start = 0
+            for layer in mark.layers:
+                uses = [
+                    (alike[0][0][row], torch.stack([upstream for _, upstream in alike], 1))
+                    for alike in zip(*(each.get(layer.name, ()) for each in reached), strict=True)
+                ]
+                yield row, start, _layer_gradients(layer, uses, contrasts.shape[:2])
+                start += layer.scales.numel()
 
 
 def _layer_gradients(
-    layer: LayerMark, uses: Sequence[tuple[tuple[Tensor, Tensor], Tensor]], images: int
-) -> tuple[Tensor, Tensor]:
-    plain, evened = torch.zeros(2, images, *layer.scales.shape)
+    layer: LayerMark, uses: Sequence[tuple[tuple[Tensor, Tensor], Tensor]], sums: Sequence[int]
+) -> Tensor:
+    plain, evened = both = torch.zeros(2, *sums, *layer.scales.shape)
     for (filtered, evening), upstream in uses:
-        scaled = upstream * layer.scales[:, 0].abs().view(upstream.shape[1], -1, 1)
-        plain += (scaled @ filtered.mT).flatten(1, 2)
-        evened += (scaled.mul_(evening * _evening(scaled)) @ filtered.mT).flatten(1, 2)
-    signs = layer.scales.sign()
-    plain, evened = (plain * signs).flatten(1), (evened * signs).flatten(1)
-    return plain, functional.normalize(evened) * plain.norm(dim=1, keepdim=True)
+        scaled = upstream.mul_(layer.scales[:, 0].abs().view(upstream.shape[2], -1, 1))
+        plain += _by_filter(scaled, filtered)
+        evened += _by_filter(scaled.mul_(evening * _evening(scaled)), filtered)
+    plain, evened = both = both.mul_(layer.scales.sign()).flatten(3)
+    evened *= plain.norm(dim=2, keepdim=True) / evened.norm(dim=2, keepdim=True).clamp_min(1e-12)
+    return both
+
+
+def _by_filter(outputs: Tensor, filtered: Tensor) -> Tensor:
+    """Summed over the places: (images, contrasts, outputs, filters)."""
+    return torch.einsum("icgop,igfp->icgof", outputs, filtered[:, 0]).flatten(2, 3)
 
 
 def _evening(values: Tensor) -> Tensor:
-    energy = values.square().sum((1, 2), keepdim=True)
-    return (energy / energy.mean(3, keepdim=True).clamp_min(1e-30) + FAINT_PLACE).rsqrt()
+    """For values shaped (images, contrasts, groups, numbers, places)."""
+    energy = values.square().sum((2, 3), keepdim=True)
+    return (energy / energy.mean(4, keepdim=True).clamp_min(1e-30) + FAINT_PLACE).rsqrt()

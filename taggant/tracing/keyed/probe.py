@@ -12,6 +12,7 @@ from torch.nn import functional
 from ..copies import minmax, predict, reach_of, without
 from ..evidence import Exhibit, Reading
 from ..truth import beliefs
+from .dol import Readouts
 from .features import BANDS, Features
 from .guesses import Guesses
 from .marks import Marks
@@ -62,8 +63,7 @@ class Probed:
     images: Guesses
     # The same rows, for what the attack changed, where the originals are known.
     changes: Guesses | None
-    # For each row: times the tracer's key, these give its output before Tanh for the true label and the row's.
-    readouts: Tensor
+    readouts: Readouts
 
 
 @dataclass(frozen=True)
@@ -105,6 +105,7 @@ class Prober:
         def column(values: list[int] | list[bool]) -> Tensor:
             return torch.tensor(values).repeat_interleave(labels.shape[1])
 
+        spreads = vectors.norm(dim=3) * self.gains
         is_testable = column([each.answer is not None for each in sightings])
         answers = column([-1 if each.answer is None else each.answer for each in sightings])
         guesses = Guesses(
@@ -113,7 +114,7 @@ class Prober:
             way=column([zlib.crc32(each.reading.name.encode()) for each in sightings]),
             vectors=_unit(vectors),
             price=prices.flatten(),
-            selection=self._selection(logits, labels, vectors.norm(dim=3) * self.gains).flatten(),
+            selection=self._selection(logits, labels, spreads).flatten(),
             is_likeliest=(torch.arange(labels.shape[1]) == 0).repeat(len(labels)),
             is_testable=is_testable,
             is_confirmed=is_testable & (labels.flatten() == answers),
@@ -123,8 +124,8 @@ class Prober:
             # Being right on the original and wrong on the image is rarer than being wrong, by an unknown amount.
             dearest, never = torch.full_like(guesses.price, math.log(MOST_SELECTION)), torch.zeros_like(is_testable)
             changes = replace(guesses, vectors=_unit(changed), selection=dearest, is_testable=never, is_confirmed=never)
-        readouts = read_by(bands * self.gains[:BANDS, None], pairs.flatten(1, 2)).reshape(len(guesses), 2, -1)
-        return Probed(guesses, changes, readouts)
+        by_truth = read_by(bands * self.gains[:BANDS, None], pairs[:, :, 0]).reshape(len(guesses), -1)
+        return Probed(guesses, changes, Readouts(by_truth, spreads.flatten(0, 1)[:, :BANDS]))
 
     def _directions(self, images: Tensor, bands: Tensor, contrasts: Tensor, is_suspect: Tensor) -> Tensor:
         """The keys that would raise each weighted sum of an image's scores: (images, contrasts, channels, length)."""

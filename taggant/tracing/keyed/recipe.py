@@ -1,8 +1,9 @@
 import copy
+import math
 import os
 import threading
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import ClassVar, Self
 
@@ -20,12 +21,13 @@ from ..cost import under_each_condition
 from ..evidence import Exhibit
 from ..history import History
 from ..recipe import MOST_DRAWS, SHORTLIST, Clue, Keyring, Recipe, Scores, Secret, Testimony, secret_at
+from ..wear import CLEAN
 from .clues import KeyedProbes, clue_in_weights
 from .features import BANDS, Features, KeyedTracer, fit_features, smooth_part
 from .layout import LAYOUTS
 from .marks import Marks
 from .probe import Probed, Prober, Sighting, read_by
-from .scoring import LONGEST_CASE, dol_of, examine, weigh
+from .scoring import LONGEST_CASE, examine, weigh
 from .shaping import Examples, fit_marks
 from .significance import products_of, surprise
 from .strength import PLANNED_NOISE, affordable_share, planned_gains
@@ -58,6 +60,8 @@ FOOLED_WORTH = 2.0
 # Any attack ends where its own copy errs more than the unmarked classifier does, which counts in these units.
 USUAL_LEAN = 0.025
 MOST_LEAN = 5.0
+# A buyer who trails by more than this for each image cannot come first, so its copy is not run.
+MOST_NEARNESS = FOOLED_WORTH + math.log1p(PUSHED_MARGIN / NEAR_MARGIN) + MOST_LEAN
 
 
 @dataclass
@@ -92,7 +96,7 @@ class KeyedRecipe(Recipe):
         few = max(LEAST_ATTACKED, min(count // 10, len(images) // 6))
         conditions = under_each_condition(partial(predict, classifier), images[:count], labels[:count], count // 2)
         progress(0.1)
-        clean, classes = conditions["clean"], conditions["clean"].logits.shape[1]
+        clean, classes = conditions[CLEAN], conditions[CLEAN].logits.shape[1]
         length, doubts = max(KEY_LENGTH, classes + classes % 2), clean.logits[clean.doubtful]
         doubtful = Examples.of(clean.images[clean.doubtful], doubts, doubts.argmax(1))
         some = clean.images[: count // 4]
@@ -184,7 +188,7 @@ class KeyedRecipe(Recipe):
             distinct = [exhibits[position] for position in kept.tolist()]
             for each in filter(None, (scores, scores.without_originals)):
                 self._add_nearness(each.score, [one for one in distinct if one.true_label is not None], keyring)
-        return replace(scores, dol=dol_of(examined, kept, keyring["key"]))
+        return scores
 
     def clue_in_weights(self, tensors: Sequence[Tensor]) -> Clue:
         if not self.marks_weights:
@@ -224,12 +228,14 @@ class KeyedRecipe(Recipe):
         return [answers.get(position, []) for position, _ in batch]
 
     def _add_nearness(self, score: Tensor, exhibits: Sequence[Exhibit], keyring: Keyring) -> None:
-        if not exhibits:
+        leading = score.topk(min(SHORTLIST, len(score)))
+        shortlist = leading.indices[leading.values >= leading.values[0] - MOST_NEARNESS * len(exhibits)].tolist()
+        if not exhibits or len(shortlist) == 1:
             return
         images = torch.stack([each.image for each in exhibits])
         true_labels = torch.tensor([each.true_label for each in exhibits])
         bare = self.margins(images, true_labels)
-        for buyer in score.topk(min(SHORTLIST, len(score))).indices.tolist():
+        for buyer in shortlist:
             margins = self.margins(images, true_labels, secret_at(keyring, buyer))
             elsewhere = torch.tensor([each.found_at != buyer for each in exhibits])
             leans, margins = (margins - bare)[elsewhere] / USUAL_LEAN, margins[elsewhere]

@@ -13,10 +13,9 @@ from taggant.progress import Progress, no_progress
 from ..evidence import Exhibit, in_batches
 from ..history import History
 from ..recipe import Scores, Testimony
-from .features import BANDS
+from .dol import Dol, Readouts
 from .guesses import Guesses, first_of_repeats
 from .probe import Probed, Sighting
-from .significance import PIECE, Tests
 from .weighing import Weighing, suspicion_of
 
 # The label that an attack reached on its own copy is often not the unmarked classifier's first wrong one.
@@ -35,7 +34,7 @@ class Examined:
     images: Guesses
     changes: Guesses | None
     # For the first rows of `images`.
-    readouts: Tensor
+    readouts: Readouts
     found_at: Tensor
     answers: list[list[int]]
 
@@ -61,10 +60,10 @@ def examine(
             probed = probe(alike, labels_tried)
             images.append(probed.images)
             changes += [probed.changes] if probed.changes else []
-            readouts.append(probed.readouts[probed.images.exhibit < LONGEST_CASE])
+            readouts.append(probed.readouts.rows(probed.images.exhibit < LONGEST_CASE))
         progress(len(answers) / len(exhibits))
     changed = Guesses.joined(changes) if changes else None
-    return Examined(Guesses.joined(images), changed, torch.cat(readouts), torch.tensor(found_at), answers)
+    return Examined(Guesses.joined(images), changed, Readouts.joined(readouts), torch.tensor(found_at), answers)
 
 
 def _runs(sightings: list[Sighting], takes_batches: bool) -> Iterator[list[Sighting]]:
@@ -77,7 +76,7 @@ def _runs(sightings: list[Sighting], takes_batches: bool) -> Iterator[list[Sight
 def weigh(
     examined: Examined, keys: Tensor, most_draws: int, history: History, suspicion: float | None = None
 ) -> tuple[Scores, Tensor]:
-    """Scores without the DOL, and the exhibits that repeat no other. `suspicion` is worked out if it is not given."""
+    """Scores, and the exhibits that repeat no other. `suspicion` is worked out if it is not given."""
     images, changes, found_at = examined.images, examined.changes, examined.found_at
     lacks_original = torch.ones_like(found_at).index_fill_(0, changes.exhibit if changes else found_at[:0], 0)
     firsts = first_of_repeats(images, lacks_original)
@@ -87,20 +86,8 @@ def weigh(
         victims = found_at[found_at >= 0].unique()
         suspicion = suspicion_of(views[0], keys[victims]) if len(victims) else math.inf
     weighing = Weighing(views, most_draws, history, found_at, suspicion, firsts)
-    scores = weighing.scores(keys)
+    readouts = examined.readouts.rows(torch.isin(images.exhibit[: len(examined.readouts.lengths)], kept))
+    scores = weighing.scores(keys, Dol(views[0], readouts) if len(readouts.lengths) else None)
     blind = replace(weighing, views=views[:1]).scores(keys) if len(views) > 1 else None
     testimony = Testimony(examined.answers, suspicion) if math.isfinite(suspicion) else None
     return replace(scores, testimony=testimony, without_originals=blind), kept
-
-
-def dol_of(examined: Examined, kept: Tensor, keys: Tensor) -> Tensor:
-    """Each key's mean over the exhibits, with the guess that suits it best."""
-    rows = torch.isin(examined.images.exhibit[: len(examined.readouts)], kept).nonzero().flatten()
-    rows = rows if len(rows) else torch.arange(len(examined.readouts))
-    tests, readouts, pieces = Tests(examined.images.rows(rows)), examined.readouts[rows].flatten(0, 1), []
-    for piece in keys.split(max(1, PIECE // len(readouts))):
-        outputs = (piece[:, :BANDS].flatten(1) @ readouts.T).tanh().unflatten(1, (-1, 2))
-        pieces.append(
-            outputs.diff()[..., 0].gather(1, tests.best_rows(tests.products(piece), tests.guesses.price)[1]).mean(1)
-        )
-    return torch.cat(pieces)

@@ -178,7 +178,7 @@ def _balanced(marks: Marks, doubtful: Examples) -> list[LayerMark]:
     (mark,), some = marks.rows, len(doubtful.images) // 4 + 1
     squares = torch.zeros(len(mark.layers))
     for images, contrasts in Examples(doubtful.images[:some], doubtful.contrasts[:some]).batches(marks.takes_batches):
-        squares += torch.stack([each[3].square().sum() for each in marks.gradients(images, contrasts[:, None])])
+        squares += torch.stack([each[0].square().sum() for *_, each in marks.gradients(images, contrasts[:, None])])
     factors = torch.arange(len(squares)).clamp_min(1) ** -DEPTH_POWER * squares.clamp_min(1e-30).rsqrt()
     factors = (factors / factors.median()).clamp(max=MOST_BOOST)
     return [replace(layer, scales=layer.scales * factor) for layer, factor in zip(mark.layers, factors, strict=True)]

@@ -23,6 +23,8 @@ LARGEST_SUBSET = 64
 PROMISING = 2.0
 # Numbers in any one step of the work.
 PIECE = 2**22
+# So many keys stay in a processor's cache while all their channels are read.
+CACHED_KEYS = 256
 # A buyer where exhibits were found may instead be their source, or be biased by them as another victim would be.
 # Past this surprise its copy's answers waive nothing.
 MOST_SUSPICION = 7.0
@@ -44,6 +46,8 @@ class Surprises:
     if_victim: Tensor
     # The rows of each key's largest subset, best first.
     leading_rows: Tensor
+    # Shaped (keys, rows, channels).
+    products: Tensor
 
 
 class Tests:
@@ -90,7 +94,7 @@ class Tests:
             prices, victim_prices = torch.tensor([(pool.price, pool.victim_price) for pool in self.pools]).T
             pooled = surprise(products_of(keys, torch.stack(self._pooled))) - prices
             plain, if_victim = torch.cat([plain, pooled], 1), torch.cat([if_victim, pooled - victim_prices], 1)
-        return Surprises(plain, if_victim, leading_rows)
+        return Surprises(plain, if_victim, leading_rows, z)
 
     def rows_of(self, surprises: Surprises, test: int) -> Tensor:
         """What one test summed for the first key."""
@@ -135,7 +139,9 @@ def pooled_vector(guesses: Guesses, rows: Tensor) -> Tensor:
 
 
 def products_of(keys: Tensor, vectors: Tensor) -> Tensor:
-    return torch.stack([keys[:, channel] @ vectors[:, channel].T for channel in range(keys.shape[1])], -1)
+    """Shaped (keys, vectors, channels)."""
+    parts = [vectors.transpose(0, 1) @ some.permute(1, 2, 0) for some in keys.split(CACHED_KEYS)]
+    return torch.cat(parts, 2).permute(2, 1, 0).contiguous()
 
 
 def surprise(z: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Every key's p-values for a case, with every choice paid for."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -12,6 +12,7 @@ from taggant.offers import LEAD_LEVEL
 from ..history import History, Lead
 from ..recipe import Match, Scores, p_values_of
 from .attribution import carriers
+from .dol import Dol
 from .guesses import Guesses
 from .significance import PIECE, Tests, pooled_vector, surprise, whole_pools
 
@@ -31,9 +32,14 @@ class Weighing:
     # For each exhibit, the one that stands for it in the views.
     firsts: Tensor
 
-    def scores(self, keys: Tensor) -> Scores:
-        """`keys` is shaped (buyers, channels, key length). The DOL is left at zero."""
-        figures, terms = self._figures(keys), {}
+    def scores(self, keys: Tensor, dol: Dol | None = None) -> Scores:
+        """`keys` is shaped (buyers, channels, key length). `dol` is for the first view, and is zero without."""
+        dols = torch.zeros(len(keys))
+
+        def read_dol(part: slice, products: Tensor) -> None:
+            dols[part] = dol(keys[part], products) if dol else 0
+
+        figures, terms = self._figures(keys, read_dol), {}
         for buyer in self._partial_victims(len(keys)):
             elsewhere = ~torch.isin(self.firsts, self.firsts[self.found_at == buyer])
             terms[buyer] = self._only(elsewhere.nonzero().flatten())
@@ -47,7 +53,7 @@ class Weighing:
             if figures[buyer, 1] > least:
                 matches[buyer] = own._match(key, is_discounted=bool(leads))
         score, paid, if_victim = figures.nan_to_num(neginf=-1000).T.clone()
-        return Scores(torch.zeros(len(keys)), score, p_values_of(paid), p_values_of(if_victim), matches)
+        return Scores(dols, score, p_values_of(paid), p_values_of(if_victim), matches)
 
     def _partial_victims(self, buyers: int) -> list[int]:
         """Each is set aside for the exhibits that were found there, and weighed on the rest."""
@@ -71,13 +77,18 @@ class Weighing:
                 tests = Tests(view.rows(fresh), self.suspicion)
                 yield tests, tests.choice_prices + math.log(2)
 
-    def _figures(self, keys: Tensor) -> Tensor:
-        """For each key, three surprises: as if nothing had gone before, fully paid for, and the same for a victim."""
+    def _figures(self, keys: Tensor, on_products: Callable[[slice, Tensor], None] | None = None) -> Tensor:
+        """For each key, three surprises: as if nothing had gone before, fully paid for, and the same for a victim.
+
+        Going through all keys takes most of the time, so `on_products` is shown their products with the first view.
+        """
         figures = torch.full((len(keys), 3), -math.inf, dtype=torch.float64)
-        for tests, prices in self._batteries():
+        for number, (tests, prices) in enumerate(self._batteries()):
             step = max(1, 4 * PIECE // (len(tests.guesses) * keys.shape[1]))
-            for start in range(0, len(keys), step):
-                found, part = tests.run(keys[start : start + step]), figures[start : start + step]
+            for some in (slice(start, start + step) for start in range(0, len(keys), step)):
+                found, part = tests.run(keys[some]), figures[some]
+                if on_products and not number:
+                    on_products(some, found.products)
                 columns = found.plain - tests.choice_prices, found.plain - prices, found.if_victim - prices
                 part.copy_(part.maximum(torch.stack([column.amax(1) for column in columns], 1)))
         figures[:, 1:] -= math.log(max(1, len(self.views)) * self.most_draws) + self.history.effort_price
