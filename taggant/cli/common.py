@@ -55,12 +55,14 @@ def show(result: Any, as_json: bool, columns: Sequence[str]) -> None:
         print_json(dumped)
         return
     rows = dumped if isinstance(dumped, list) else dumped.get("items", [dumped])
-    print_table([{column: _cell(column, row[column]) for column in columns} for row in rows])
+    print_table([{column: _costs(row) if column == "costs" else row[column] for column in columns} for row in rows])
     if isinstance(dumped, dict) and dumped.get("total", 0) > len(rows):
         print(f"{len(rows)} of {dumped['total']}; see --offset and --limit.")
 
 
-def _cell(column: str, value: Any) -> Any:
-    if column == "costs":
-        return ", ".join(f"{name} {cost['points']:.2f} ± {cost['margin']:.2f}" for name, cost in value.items())
-    return value
+def _costs(row: dict[str, Any]) -> str | float | None:
+    """Format 1 measured one figure, on clean samples."""
+    from taggant.service.selling.views import CostView
+
+    measured = ", ".join(f"{name} {CostView(**cost)}" for name, cost in row["costs"].items())
+    return measured or row.get("expected_cost", row.get("accuracy_cost"))
