@@ -10,7 +10,7 @@ def demo(
     recipe: RecipeName = DEFAULT_OFFER.name,
     buyers: Annotated[int, Option(min=2, max=100)] = 5,
 ) -> None:
-    """Train a classifier, sell it, attack one copy and trace the attack, all in a temporary folder."""
+    """Train a classifier and sell it, attack a buyer, and scan that buyer's log, all in a temporary folder."""
     from .story import tell
 
     tell(recipe, buyers)
