@@ -30,9 +30,12 @@ class Bench:
         self.environment = environment_for(folder / "home")
         self.site = Site(Settings.model_construct(home=folder / "home"))
 
-    def run(self, *arguments: object) -> Any:
+    def run(self, *arguments: object, server: Client | None = None) -> Any:
+        remote = (
+            {"TAGGANT_SERVER": server.url, "TAGGANT_TOKEN": self.environment["TAGGANT_ADMIN_TOKEN"]} if server else {}
+        )
         command = [*COMMAND, *map(str, arguments)]
-        return subprocess.run(command, env=self.environment, check=True, stdout=subprocess.PIPE).stdout
+        return subprocess.run(command, env=self.environment | remote, check=True, stdout=subprocess.PIPE).stdout
 
     def serving(self) -> AbstractContextManager[tuple[Client, subprocess.Popen[bytes]]]:
         return serving(self.environment, self.folder / "server.log")
@@ -61,6 +64,14 @@ class Bench:
 def bench_for(model_options: Sequence[str]) -> Iterator[Bench]:
     with tempfile.TemporaryDirectory(prefix="taggant-bench-") as folder:
         yield Bench(Path(folder), model_options)
+
+
+def order(seller: Client, model_id: str, count: int) -> None:
+    """A copy for each of so many new buyers."""
+    buyers = seller.call("POST", "/v1/bulk/buyers", json={"names": [new_id() for _ in range(count)]})
+    wanted = {"model_id": model_id, "buyer_ids": [each["id"] for each in buyers]}
+    for copy in reversed(seller.call("POST", "/v1/bulk/copies", json=wanted)):
+        seller.finished(f"/v1/copies/{copy['id']}")
 
 
 def seconds(work: Callable[[], object], repeats: int = 1) -> float:

@@ -1,4 +1,4 @@
-"""Time every path through HTTP and the command line, beside its baseline. Needs Linux and curl.
+"""Time every path through HTTP, the command line and Python, beside its baseline. Needs Linux and curl.
 
 python -m benchmarks.speed [--keys 1000 10000 100000] OPTIONS OF `taggant models add`
 """
@@ -8,6 +8,7 @@ import itertools
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
@@ -17,12 +18,15 @@ import httpx
 import torch
 from sqlalchemy import update
 
+from taggant.demo.buyer import Forgery, forge
 from taggant.demo.local import Client, free_port, wait_for
 from taggant.inputs.images import png_of
-from taggant.service.selling.loaded import samples_of
+from taggant.service.investigating.line_up import line_up_of
+from taggant.service.selling.loaded import recipe_of, samples_of
 from taggant.store.tables import Copy, Model
+from taggant.tracing import Exhibit, release_copy, trace
 
-from .bench import Bench, bench_for, megabytes, seconds, side_by_side
+from .bench import Bench, bench_for, megabytes, order, seconds, side_by_side
 
 PAPER_BUYERS = 200
 COMPARED_KEYS = 10_000
@@ -41,15 +45,17 @@ def compared(what: str, ours: float, baseline: float) -> str:
 
 class Speed:
     def __init__(self, bench: Bench) -> None:
-        self.bench = bench
-        (self.keyed, self.keyed_recipe), (self.paper, paper_recipe) = map(bench.register, ("keyed", "paper"))
-        images, labels = samples_of(bench.site, self.keyed)
-        # Under a wrong label any image is a mistake, and so takes the path that real evidence takes.
+        self.bench, started = bench, time.perf_counter()
+        self.keyed, self.keyed_recipe = bench.register("keyed")
+        self.registering = time.perf_counter() - started
+        self.paper, self.paper_recipe = bench.register("paper")
+        self.samples = images, labels = samples_of(bench.site, self.keyed)
+        # Under a wrong label any image is a mistake. It points at nobody, which is the slowest kind of evidence.
         self.few, self.pixels, self.label = images[:4], images[:1] / 255, int(labels[0] == 0)
         self.suspect = bench.folder / "suspect.png"
         self.suspect.write_bytes(png_of(self.pixels[0]))
-        self.secrets = [paper_recipe.untrained_secret(self.few) for _ in range(PAPER_BUYERS)]
-        self.tracers = [paper_recipe.build(secret).tracer for secret in self.secrets]
+        self.secrets = [self.paper_recipe.untrained_secret(self.few) for _ in range(PAPER_BUYERS)]
+        self.tracers = [self.paper_recipe.build(secret).tracer for secret in self.secrets]
 
     @torch.no_grad()
     def plain_loop(self, buyers: int) -> float:
@@ -60,47 +66,79 @@ class Speed:
     def over_http(self, seller: Client, model: Model) -> Callable[[], object]:
         return partial(seller.trace, model.id, [self.suspect.read_bytes()], [self.label])
 
-    def by_command(self, model: Model) -> float:
-        return seconds(lambda: self.bench.run("trace", model.id, self.suspect, "--true-label", f"#{self.label}"))
+    def by_command(self, model: Model, server: Client | None = None) -> Callable[[], object]:
+        return partial(self.bench.run, "trace", model.id, self.suspect, "--true-label", f"#{self.label}", server=server)
+
+    def in_python(self, model: Model) -> Callable[[], object]:
+        site = self.bench.site
+        return partial(
+            trace, recipe_of(site, model), [Exhibit(self.pixels[0], self.label)], line_up_of(site, model).keyring
+        )
 
     def commands(self) -> Iterator[str]:
+        yield f"taggant models add: {self.registering:.1f} s"
         for command in ("--help", "models list", "buyers list"):
-            yield f"taggant {command}: {seconds(partial(self.bench.run, *command.split()), 7):.3f} s"
+            yield f"taggant {command}: {seconds(partial(self.bench.run, *command.split()), 5):.3f} s"
 
-    def orders(self) -> Iterator[str]:
-        def by_command(model: Model) -> float:
-            self.bench.run("buyers", "add", name := next(names))
-            return seconds(lambda: self.bench.run("issue", model.id, name))
-
+    def orders(self, count: int) -> Iterator[str]:
+        training, buyers = (
+            seconds(partial(self.paper_recipe.draw_secret, self.samples[0])),
+            list(itertools.islice(names, 10)),
+        )
         with self.bench.serving() as (seller, _):
             seller.sell(self.keyed.id, next(names))
-            keyed = seconds(lambda: seller.sell(self.keyed.id, next(names)), 5)
-            yield compared("Order to copy, HTTP", keyed, seconds(lambda: seller.sell(self.paper.id, next(names))))
-            yield compared("Order to copy, command", by_command(self.keyed), by_command(self.paper))
+            yield compared("One order, HTTP", seconds(lambda: seller.sell(self.keyed.id, next(names)), 3), training)
+            each = seconds(partial(order, seller, self.keyed.id, count)) / count
+            yield compared(f"Each copy of {count}, HTTP", each, training)
+            self.bench.run("buyers", "add", *buyers)
+            each = seconds(partial(self.bench.run, "issue", self.keyed.id, *buyers)) / len(buyers)
+            yield compared(f"Each copy of {len(buyers)}, command", each, training)
+        yield compared("A copy, Python", seconds(partial(release_copy, self.keyed_recipe, *self.samples), 3), training)
 
     def paper_traces(self) -> Iterator[str]:
         self.bench.stock(self.paper, PAPER_BUYERS, self.secrets.copy().pop)
         with self.bench.serving() as (seller, _):
-            ours, loop = side_by_side([self.over_http(seller, self.paper), partial(self.plain_loop, PAPER_BUYERS)], 15)
-        yield compared(f"Trace among {PAPER_BUYERS} paper buyers, HTTP", ours, loop)
-        yield compared(f"Trace among {PAPER_BUYERS} paper buyers, command", self.by_command(self.paper), loop)
+            ways = {"HTTP": self.over_http(seller, self.paper), "Python": self.in_python(self.paper)}
+            *times, loop = side_by_side([*ways.values(), partial(self.plain_loop, PAPER_BUYERS)], 11)
+            times += [seconds(self.by_command(self.paper, seller), 3), seconds(self.by_command(self.paper))]
+        for way, taken in zip([*ways, "command through the server", "command"], times, strict=True):
+            yield compared(f"Trace among {PAPER_BUYERS} paper buyers, {way}", taken, loop)
 
     def keyed_traces(self, counts: list[int]) -> Iterator[str]:
+        with self.bench.serving() as (seller, _):
+            file = seller.download(seller.sell(self.keyed.id, next(names)))
+        (attack, *_) = forge(file, "pgd", self.samples[0][:15] / 255, self.samples[1], 3)
         for count in counts:
             self.bench.stock(self.keyed, count, lambda: self.keyed_recipe.draw_secret(self.few))
+            with self.bench.serving() as (seller, _):
+                first_ever = seconds(self.over_http(seller, self.keyed))
             with self.bench.serving() as (seller, server):
-                trace = self.over_http(seller, self.keyed)
-                first, warm = seconds(trace), seconds(trace, 11)
+                first, warm = (seconds(self.over_http(seller, self.keyed), repeats) for repeats in (1, 7))
                 peak, own = (megabytes(server.pid, measure) for measure in ("VmHWM", "RssAnon"))
-            command = self.by_command(self.keyed)
-            yield (
-                f"Trace among {count} keys: first {first:.3f} s, warm {warm:.3f} s, command {command:.3f} s, "
-                f"server {peak:.0f} MB at most, {own:.0f} MB not pageable"
-            )
-            if count == COMPARED_KEYS:
-                loop = seconds(partial(self.plain_loop, count))
-                yield compared(f"Trace among {count} keys, HTTP", warm, loop)
-                yield compared(f"Trace among {count} keys, command", command, loop)
+                yield (
+                    f"Trace among {count} keys: first ever {first_ever:.3f} s, first after a restart {first:.3f} s, "
+                    f"warm {warm:.3f} s, server {peak:.0f} MB at most, {own:.0f} MB not pageable"
+                )
+                if count == COMPARED_KEYS:
+                    yield from self.interfaces(seller, attack, count)
+
+    def interfaces(self, seller: Client, attack: Forgery, count: int) -> Iterator[str]:
+        of_attack, loop = (
+            partial(seller.trace, self.keyed.id, [attack.png], [attack.true_label]),
+            partial(self.plain_loop, count),
+        )
+        ways: dict[str, Callable[[], object]] = {
+            "HTTP": self.over_http(seller, self.keyed),
+            "HTTP, of an attack": of_attack,
+            "Python": self.in_python(self.keyed),
+            "command through the server": self.by_command(self.keyed, seller),
+        }
+        times, baseline = [*side_by_side(list(ways.values()), 7), seconds(self.by_command(self.keyed))], seconds(loop)
+        for way, taken in zip([*ways, "command"], times, strict=True):
+            yield compared(f"Trace among {count} keys, {way}", taken, baseline)
+        case = f"/v1/traces/{of_attack()['id']}"
+        for method, export in (("GET", "report"), ("POST", "bundle")):
+            yield f"Its {export}, HTTP: {seconds(partial(seller.call, method, f'{case}/{export}'), 3):.3f} s"
 
     def downloads(self) -> Iterator[str]:
         def fetch(url: str, token: str = "") -> None:
@@ -128,10 +166,10 @@ class Speed:
 
     def under_load(self) -> Iterator[str]:
         with self.bench.serving() as (seller, _), ThreadPoolExecutor(6) as pool:
-            copy, trace = seller.sell(self.keyed.id, next(names)), self.over_http(seller, self.keyed)
-            trace()
+            copy, tracing = seller.sell(self.keyed.id, next(names)), self.over_http(seller, self.keyed)
+            tracing()
             busy: list[Future[Any]] = [pool.submit(seller.sell, self.keyed.id, next(names)) for _ in range(2)]
-            busy += [pool.submit(trace) for _ in range(20)]
+            busy += [pool.submit(tracing) for _ in range(20)]
             checks, downloads = [], []
             with httpx.Client(trust_env=False) as monitor:
                 while not all(job.done() for job in busy):
@@ -146,13 +184,14 @@ class Speed:
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__, allow_abbrev=False)
     parser.add_argument("--keys", type=int, nargs="+", default=[1000, COMPARED_KEYS, 100_000])
+    parser.add_argument("--order", type=int, default=100, help="copies in the large order")
     parser.add_argument("--only", nargs="+", metavar="PART", help="commands, orders, paper, keyed, downloads or load")
     own, model_options = parser.parse_known_args()
     with bench_for(model_options) as bench:
         speed = Speed(bench)
         parts = {
             "commands": speed.commands(),
-            "orders": speed.orders(),
+            "orders": speed.orders(own.order),
             "downloads": speed.downloads(),
             "paper": speed.paper_traces(),
             "keyed": speed.keyed_traces(sorted(own.keys)),
