@@ -54,14 +54,16 @@ LEAST_TRIAL_KEYS = 4
 # A minimal attack stops just past its own copy's boundary, where a stranger's copy seldom lies. These are the
 # usual margins of such an attack and of any other mistake, and what a mistake as such adds to a score.
 # They reorder the shortlist, and never touch a p-value.
-NEAR_MARGIN = 0.0015
+NEAR_MARGIN = 0.0007
 PUSHED_MARGIN = 0.3
 FOOLED_WORTH = 2.0
+# The score and the lean count one thing twice, so nearness does too.
+NEARNESS_WEIGHT = 2.0
 # Any attack ends where its own copy errs more than the unmarked classifier does, which counts in these units.
 USUAL_LEAN = 0.025
 MOST_LEAN = 5.0
 # A buyer who trails by more than this for each image cannot come first, so its copy is not run.
-MOST_NEARNESS = FOOLED_WORTH + math.log1p(PUSHED_MARGIN / NEAR_MARGIN) + MOST_LEAN
+MOST_NEARNESS = FOOLED_WORTH + NEARNESS_WEIGHT * math.log1p(PUSHED_MARGIN / NEAR_MARGIN) + MOST_LEAN
 
 
 @dataclass
@@ -240,7 +242,8 @@ class KeyedRecipe(Recipe):
             elsewhere = torch.tensor([each.found_at != buyer for each in exhibits])
             leans, margins = (margins - bare)[elsewhere] / USUAL_LEAN, margins[elsewhere]
             nearness = PUSHED_MARGIN * NEAR_MARGIN / (margins[margins > 0] + NEAR_MARGIN) ** 2
-            score[buyer] += (FOOLED_WORTH + nearness.log1p()).sum() + (leans + 1).clamp(0, MOST_LEAN).sum()
+            score[buyer] += (FOOLED_WORTH + NEARNESS_WEIGHT * nearness.log1p()).sum()
+            score[buyer] += (leans + 1).clamp(0, MOST_LEAN).sum()
 
     def _scaled(self, secret: Secret) -> Tensor:
         return secret["key"] * self.tensors["gains"][:, None]
