@@ -71,6 +71,7 @@ FILES = {
     "renamed": renamed,
     "bfloat16": lambda model: renamed(model, lambda each: each.bfloat16()),
     "another library's axes": lambda model: renamed(model, lambda t: t.permute(2, 3, 1, 0) if t.dim() == 4 else t.t()),
+    "flattened": lambda model: renamed(model, lambda each: each.flatten(1) if each.dim() == 4 else each),
     "pruned": pruned,
 }
 

@@ -58,12 +58,11 @@ def _change_of(weight: Tensor, candidates: Sequence[Tensor]) -> Tensor | None:
 
 
 def _arrangements(tensor: Tensor, shape: torch.Size) -> Iterator[Tensor]:
-    """Its rows, for each order of its axes that gives this shape. Libraries differ in that order."""
+    """Its rows, for each order of its axes that gives this shape, since libraries differ. Failing that, as they lie."""
     tensor, sides = tensor.squeeze(), [side for side in shape if side > 1]
-    if sorted(tensor.shape) == sorted(sides):
-        for order in permutations(range(len(sides))):
-            if [tensor.shape[axis] for axis in order] == sides:
-                yield tensor.permute(order).reshape(shape[0], -1).float().nan_to_num(0, 0, 0)
+    orders = permutations(range(len(sides))) if tensor.dim() == len(sides) else ()
+    turned = [tensor.permute(order) for order in orders if [tensor.shape[axis] for axis in order] == sides]
+    return (each.reshape(shape[0], -1).float().nan_to_num(0, 0, 0) for each in turned or [tensor])
 
 
 def _key_in(layer: LayerMark, gain: Tensor, change: Tensor | None) -> Tensor:
