@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import pytest
 import safetensors.torch
+import timm
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -23,11 +24,11 @@ from taggant.inputs.framing import RESIZING, framed, uncropped
 from taggant.inputs.leaked import tensors_in
 from taggant.inputs.probes import answers_in, pack_probes
 from taggant.options import Framing
-from taggant.tracing import exporting, make_probes, torchscript, trace_leak
+from taggant.tracing import exporting, fit_recipe, keyring_of, make_probes, torchscript, trace_leak
 from taggant.tracing.copies import batches, predict
 from taggant.tracing.recipe import secret_at
 
-from .networks import EXAMPLE, pickled
+from .networks import EXAMPLE, pickled, trained
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -207,3 +208,17 @@ def test_answers_are_read_as_people_save_them(sheet):
 def test_doubtful_answers_are_refused(rows, cause):
     with pytest.raises(InvalidInput, match=cause):
         said(f"file,label\n{rows}\n")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "options"), [("test_vit", {"img_size": 32, "patch_size": 8}), ("test_efficientnet", {})]
+)
+def test_attention_and_depthwise_layers_are_read_from_every_format(name, options, inspected):
+    images, labels = inspected.images / 255, inspected.labels
+    network = trained(lambda: timm.create_model(name, num_classes=10, **options), images, labels)
+    recipe, random = fit_recipe(network, images[300:], labels[300:]), np.random.default_rng(0)
+    keyring = keyring_of([recipe.draw_secret(images, random) for _ in range(50)])
+    for kind in ("torchscript", "onnx", "onnx in int8", "pt2"):
+        clue = recipe.clue_in_weights(tensors_in(FILES[kind](recipe.build(secret_at(keyring, 7))), kind))
+        assert clue.fitting > 0.8 * clue.total and trace_leak(recipe, clue, keyring).named == [7], kind
