@@ -134,7 +134,7 @@ def test_old_bundles_verify_and_so_do_new_ones_of_old_cases(opened, taggant):
 def test_a_bundle_of_an_older_scoring_is_shown_beside_todays(is_still_named, expected, taggant, monkeypatch):
     monkeypatch.setattr(KeyedRecipe, "scoring", later := KeyedRecipe.scoring + 1)
     p_value = 1e-12 if is_still_named else 0.01
-    monkeypatch.setattr("taggant.tracing.keyed.weighing._p_value", lambda values: torch.full_like(values, p_value))
+    monkeypatch.setattr("taggant.tracing.keyed.weighing.p_values_of", lambda values: torch.full_like(values, p_value))
     result = verify(taggant, "keyed-arbiter.zip", "keyed", status=int(not is_still_named))
     (both,) = (note for note in result["notes"] if note.startswith("p_value"))
     assert f"{p_value:.4g} by today's scoring {later}" in both and "by the case's scoring" in both

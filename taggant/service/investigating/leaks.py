@@ -58,7 +58,8 @@ def order_probes(
     case = _new_case(site, actor, model_reference, "probes", title or f"{count:,} probes")
     with site.reading() as session:
         pixels = math.prod(session.get_one(Model, case.model_id).spec["size"])
-    if not 1 <= count <= (most := min(limits.PROBES_IN_A_CASE, limits.PROBE_PIXELS // pixels)):
+    most = min(limits.PROBES_IN_A_CASE, limits.PROBE_PIXELS // pixels)
+    if not 1 <= count <= most:
         raise InvalidInput(f"a case of this model has 1 to {most:,} probes")
     case.probe_count, case.is_uncropped = count, is_uncropped
     return _attempt(site, actor, case, None, count, waiting)
