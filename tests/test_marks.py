@@ -162,3 +162,15 @@ def test_fitting_shows_its_progress_and_keeps_a_small_budget(inspected):
     recipe = fit_recipe(inspected.classifier, images, labels, Marking(accuracy_budget=0.01), shown.append)
     assert shown == sorted(shown) and np.diff([0, *shown]).max() < 0.25 and shown[-1] == pytest.approx(1)
     assert recipe.settings["costs"]["clean"]["points"] <= 0.01
+
+
+def test_a_mark_that_overflows_at_its_planned_strength_is_weakened():
+    logits = torch.tensor([[4.0, 0.0]]).repeat(24, 1)
+    samples = Samples(torch.zeros(24, 3, 8, 8), torch.zeros(24, dtype=torch.long), logits)
+
+    def copy(images, key):
+        change = key.sum() if key[-1, 0] < 0.1 else torch.nan
+        return logits[: len(images)] + change * torch.tensor([1.0, 0.0])
+
+    gains = planned_gains(copy, torch.ones(2, 5, 1), samples, samples, 24)
+    assert 0.04 < gains[-1] < 0.1 and gains[0] == pytest.approx(4 * PLANNED_NOISE[0], rel=0.01)

@@ -9,6 +9,7 @@ from taggant.progress import Progress
 
 from ..cost import Cost, Samples, budget_for, expected_cost
 from ..wear import CLEAN
+from .features import BANDS
 
 # The noise that each row adds to the lead of one class over the next, as a share of the usual lead: the tracer's
 # bands, then the quiet mark and the deep one. Stronger marks draw more of an attack, but hide it in more noise.
@@ -21,6 +22,8 @@ AIM = 0.8
 # An image's softmax may move this far on average, for each point of the budget.
 CONFIDENCE_A_POINT = 0.048
 TRIAL_GAIN = 0.01
+MOST_OVERSHOOT = 2
+MOST_HALVINGS = 20
 SHARES_TRIED = tuple(0.97**step for step in range(300))
 
 # The logits that a copy with this scaled key gives some images.
@@ -46,6 +49,11 @@ def planned_gains(copy: Copy, keys: Tensor, clean: Samples, noisy: Samples, coun
     for row, trial in enumerate(TRIAL_GAIN * torch.eye(len(gains))):
         if excess := torch.maximum(noise(clean, trial) / PLANNED_NOISE[row], noise(noisy, trial) / most[row]):
             gains[row] = TRIAL_GAIN / excess
+    # In a deep network a faint mark may do little, and a stronger one overflow. The tracer is bounded.
+    for _ in range(MOST_HALVINGS):
+        if noise(clean, gains) <= MOST_OVERSHOOT * torch.tensor(PLANNED_NOISE).norm():
+            break
+        gains[BANDS:] /= 2
     return gains
 
 
