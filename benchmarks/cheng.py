@@ -30,13 +30,13 @@ WEIGHTS_TRIED = (0, 1, 3)
 class Masked(nn.Module):
     mask: Tensor
 
-    def __init__(self, classifier: nn.Module, mask: Tensor) -> None:
+    def __init__(self, classifier: nn.Module, mask: Tensor, zero: float) -> None:
         super().__init__()
-        self.classifier = classifier
+        self.classifier, self.zero = classifier, zero
         self.register_buffer("mask", mask)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.classifier(pixels * self.mask)
+        return self.classifier((pixels - self.zero) * self.mask + self.zero)
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,8 @@ class Cheng:
     """A secret is a `mask`, and the weights of the first layers."""
 
     classifier: nn.Module
+    # What a masked value becomes: black if it is zeroed before the image is normalised, and grey if after.
+    zero: float
 
     def draw_secret(self, images: Tensor, labels: Tensor, random: np.random.Generator) -> Secret:
         """It learns the labels and the unmarked classifier's answers alike, which keeps the most accuracy."""
@@ -62,7 +64,7 @@ class Cheng:
         return {"mask": model.mask} | {name: weight.detach() for name, weight in head.items()}
 
     def build(self, secret: Secret) -> Masked:
-        model = Masked(copy.deepcopy(self.classifier), secret["mask"])
+        model = Masked(copy.deepcopy(self.classifier), secret["mask"], self.zero)
         model.classifier.load_state_dict(secret, strict=False)
         return model
 

@@ -126,9 +126,11 @@ class Paper(Keyed):
 
 
 class Cheng(System):
+    zero = 0.5
+
     def __init__(self, folder: Path, name: str) -> None:
         super().__init__(folder, name)
-        self.method = cheng.Cheng(self.workspace.recipe.classifier)
+        self.method = cheng.Cheng(self.workspace.recipe.classifier, self.zero)
         # Attacks need nothing of a recipe but its `build`.
         self.workspace.folder, self.workspace.recipe = folder / name, cast(Recipe, self.method)
         self.copy = cache(lambda index: self.method.build(self.workspace.secret(index)))
@@ -145,7 +147,11 @@ class Cheng(System):
         return cheng.best_case(torch.stack(signs))
 
 
-SYSTEMS: dict[str, type[Keyed | Cheng]] = {"keyed": Keyed, "paper": Paper, "cheng": Cheng}
+class BlackCheng(Cheng):
+    zero = 0
+
+
+SYSTEMS: dict[str, type[Keyed | Cheng]] = {"keyed": Keyed, "paper": Paper, "cheng": Cheng, "cheng-black": BlackCheng}
 
 
 def main() -> None:

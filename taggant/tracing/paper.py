@@ -130,7 +130,7 @@ class PaperRecipe(Recipe):
         return MarkedClassifier(copy.deepcopy(self.classifier), self._tracer(secret), self.alpha)
 
     def run(self, images: Tensor, secret: Secret | None = None) -> Tensor:
-        scores = minmax(predict(self.classifier, images))
+        scores = minmax(self.unmarked_logits(images))
         return scores if secret is None else scores + self.alpha * predict(self._tracer(secret), images)
 
     @torch.no_grad()

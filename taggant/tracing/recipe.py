@@ -13,7 +13,7 @@ from taggant.errors import InvalidInput
 from taggant.offers import Offer
 from taggant.progress import Progress, no_progress
 
-from .copies import MarkedClassifier, fooled_by
+from .copies import MarkedClassifier, batches, fooled_by, predict
 from .cost import Samples, under_each_condition
 from .evidence import Exhibit
 from .history import History, Secret
@@ -98,6 +98,7 @@ class Recipe(ABC):
     settings: dict[str, Any]
     tensors: dict[str, Tensor]
     _last_checked: tuple[Tensor, Tensor, dict[str, Samples]] | None = field(default=None, init=False, repr=False)
+    _last_unmarked: tuple[Tensor, Tensor] | None = field(default=None, init=False, repr=False)
 
     @classmethod
     @abstractmethod
@@ -153,6 +154,16 @@ class Recipe(ABC):
     @abstractmethod
     def run(self, images: Tensor, secret: Secret | None = None) -> Tensor:
         """The scores of one copy without building it, or of the unmarked classifier on the same scale."""
+
+    def unmarked_logits(self, images: Tensor) -> Tensor:
+        """The last batch's are remembered, since a trace asks for them at several steps."""
+        last = self._last_unmarked
+        if last is not None and last[0].dtype == images.dtype and torch.equal(last[0], images):
+            return last[1].clone()
+        logits = predict(self.classifier, images)
+        if len(batches(images)) == 1:
+            self._last_unmarked = images.detach().clone(), logits.clone()
+        return logits
 
     def margins(self, images: Tensor, true_labels: Tensor, secret: Secret | None = None) -> Tensor:
         """How far the best wrong class leads the true one, where an image's scores span about 1."""

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
-from ..copies import minmax, predict, reach_of, without
+from ..copies import Predictor, minmax, reach_of, without
 from ..evidence import Exhibit, Reading
 from ..truth import beliefs
 from .dol import Readouts
@@ -68,7 +68,7 @@ class Probed:
 
 @dataclass(frozen=True)
 class Prober:
-    classifier: nn.Module
+    unmarked_logits: Predictor
     features: Features
     marks: Marks
     gains: Tensor
@@ -79,13 +79,13 @@ class Prober:
         """Either all of them have a true label or none has, and likewise an original."""
         said, first = torch.tensor([each.said for each in sightings]), sightings[0]
         images = torch.stack([each.reading.image for each in sightings])
-        logits = predict(self.classifier, images)
+        logits = self.unmarked_logits(images)
         scores = self._scores(logits)
         if first.exhibit.true_label is not None:
             truths = torch.tensor([[each.exhibit.true_label] for each in sightings])
             truth_shares = torch.ones(truths.shape)
         else:
-            believed = beliefs(lambda pixels: self._scores(predict(self.classifier, pixels)), images, scores)
+            believed = beliefs(lambda pixels: self._scores(self.unmarked_logits(pixels)), images, scores)
             amounts, truths = believed.topk(min(2, labels_tried))
             truth_shares = _shares(amounts / TRUTH_DOUBT)
         labels, shares = _labels_to_try(scores, truths, said, labels_tried // truths.shape[1])

@@ -163,7 +163,7 @@ class KeyedRecipe(Recipe):
         if secret is not None:
             return self._run_scaled(images, self._scaled(secret))
         with self._lock:
-            return combined(predict(self.classifier, images), 0, self.settings["least_reach"])
+            return combined(self.unmarked_logits(images), 0, self.settings["least_reach"])
 
     def margins(self, images: Tensor, true_labels: Tensor, secret: Secret | None = None) -> Tensor:
         scores, least = self.run(images, secret), self.settings["least_reach"]
@@ -213,7 +213,12 @@ class KeyedRecipe(Recipe):
 
     def probe(self, sightings: Sequence[Sighting], labels_tried: int) -> Probed:
         prober = Prober(
-            self.classifier, self.features, self.marks, self.tensors["gains"], self.alpha, self.settings["least_reach"]
+            self.unmarked_logits,
+            self.features,
+            self.marks,
+            self.tensors["gains"],
+            self.alpha,
+            self.settings["least_reach"],
         )
         with self._lock:
             return prober.probe(sightings, labels_tried)
