@@ -29,6 +29,8 @@ from taggant.tracing import Exhibit, release_copy, trace
 from .bench import Bench, bench_for, megabytes, order, seconds, side_by_side
 
 PAPER_BUYERS = 200
+# Traces take them in turn, so that none gains by what the last one left in a cache.
+SUSPECTS = 20
 COMPARED_KEYS = 10_000
 DOWNLOADS, DOWNLOAD_BYTES = 20, 100_000_000
 STATIC_SERVER = """
@@ -50,10 +52,10 @@ class Speed:
         self.registering = time.perf_counter() - started
         self.paper, self.paper_recipe = bench.register("paper")
         self.samples = images, labels = samples_of(bench.site, self.keyed)
+        self.few, self.pixels, self.suspect = images[:4], images[:1] / 255, bench.folder / "suspect.png"
         # Under a wrong label any image is a mistake. It points at nobody, which is the slowest kind of evidence.
-        self.few, self.pixels, self.label = images[:4], images[:1] / 255, int(labels[0] == 0)
-        self.suspect = bench.folder / "suspect.png"
-        self.suspect.write_bytes(png_of(self.pixels[0]))
+        mistakes = [Exhibit(images[number] / 255, int(labels[number] == 0)) for number in range(SUSPECTS)]
+        self.suspects = itertools.cycle([(each, png_of(each.image)) for each in mistakes])
         self.secrets = [self.paper_recipe.untrained_secret(self.few) for _ in range(PAPER_BUYERS)]
         self.tracers = [self.paper_recipe.build(secret).tracer for secret in self.secrets]
 
@@ -64,16 +66,23 @@ class Speed:
         return max(float(output[1] - output[0]) for output in outputs)
 
     def over_http(self, seller: Client, model: Model) -> Callable[[], object]:
-        return partial(seller.trace, model.id, [self.suspect.read_bytes()], [self.label])
+        def work() -> None:
+            exhibit, png = next(self.suspects)
+            seller.trace(model.id, [png], [exhibit.true_label or 0])
+
+        return work
 
     def by_command(self, model: Model, server: Client | None = None) -> Callable[[], object]:
-        return partial(self.bench.run, "trace", model.id, self.suspect, "--true-label", f"#{self.label}", server=server)
+        def work() -> None:
+            exhibit, png = next(self.suspects)
+            self.suspect.write_bytes(png)
+            self.bench.run("trace", model.id, self.suspect, "--true-label", f"#{exhibit.true_label}", server=server)
+
+        return work
 
     def in_python(self, model: Model) -> Callable[[], object]:
-        site = self.bench.site
-        return partial(
-            trace, recipe_of(site, model), [Exhibit(self.pixels[0], self.label)], line_up_of(site, model).keyring
-        )
+        recipe, keyring = recipe_of(self.bench.site, model), line_up_of(self.bench.site, model).keyring
+        return lambda: trace(recipe, [next(self.suspects)[0]], keyring)
 
     def commands(self) -> Iterator[str]:
         yield f"taggant models add: {self.registering:.1f} s"

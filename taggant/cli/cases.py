@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -27,6 +28,8 @@ Output = Annotated[Path, Option(help="The file to write.")]
 def open_desk() -> "LocalDesk | RemoteDesk":
     """Each is imported only if it is used, so that a client of a server needs neither a database nor torch."""
     if address := os.environ.get(SERVER):
+        # httpx would import its own command line, which takes a tenth of a short command.
+        sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
         from .remote_desk import RemoteDesk
 
         return RemoteDesk(address.strip())

@@ -42,8 +42,9 @@ class Folder:
         self._checked: dict[str, tuple[int, int, int]] = {}
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
-    def put(self, content: Content) -> str:
-        with writing_whole(self._place(digest := digest_of_content(content))) as file:
+    def put(self, content: Content, digest: str | None = None) -> str:
+        """`digest` spares hashing it again."""
+        with writing_whole(self._place(digest := digest or digest_of_content(content))) as file:
             shutil.copyfileobj(_from_start(content), file)
         return digest
 
@@ -92,8 +93,8 @@ class Bucket(Folder):
             )
         self._fetching: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
-    def put(self, content: Content) -> str:
-        digest = digest_of_content(content)
+    def put(self, content: Content, digest: str | None = None) -> str:
+        digest = digest or digest_of_content(content)
         with self._naming_faults("write"):
             self._bucket.put(digest, content if isinstance(content, bytes) else _from_start(content))
         return digest

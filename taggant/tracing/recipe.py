@@ -13,7 +13,7 @@ from taggant.errors import InvalidInput
 from taggant.offers import Offer
 from taggant.progress import Progress, no_progress
 
-from .copies import MarkedClassifier, batches, fooled_by, predict
+from .copies import MarkedClassifier, as_pixels, fooled_by, predict
 from .cost import Samples, under_each_condition
 from .evidence import Exhibit
 from .history import History, Secret
@@ -25,6 +25,7 @@ Keyring = dict[str, Tensor]
 MOST_DRAWS = 3
 # The leading candidates, whose whole copies are run on the evidence.
 SHORTLIST = 8
+REMEMBERED_IMAGES = 8
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ class Recipe(ABC):
     settings: dict[str, Any]
     tensors: dict[str, Tensor]
     _last_checked: tuple[Tensor, Tensor, dict[str, Samples]] | None = field(default=None, init=False, repr=False)
-    _last_unmarked: tuple[Tensor, Tensor] | None = field(default=None, init=False, repr=False)
+    _last_logits: dict[bytes, Tensor] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     @abstractmethod
@@ -156,14 +157,14 @@ class Recipe(ABC):
         """The scores of one copy without building it, or of the unmarked classifier on the same scale."""
 
     def unmarked_logits(self, images: Tensor) -> Tensor:
-        """The last batch's are remembered, since a trace asks for them at several steps."""
-        last = self._last_unmarked
-        if last is not None and last[0].dtype == images.dtype and torch.equal(last[0], images):
-            return last[1].clone()
-        logits = predict(self.classifier, images)
-        if len(batches(images)) == 1:
-            self._last_unmarked = images.detach().clone(), logits.clone()
-        return logits
+        """Those of the last few images are remembered, since a trace asks for them at several steps."""
+        if len(images) > REMEMBERED_IMAGES:
+            return predict(self.classifier, images)
+        names, known = [as_pixels(each).detach().numpy().tobytes() for each in images], self._last_logits
+        if new := [place for place, name in enumerate(names) if name not in known]:
+            known = known | dict(zip((names[each] for each in new), predict(self.classifier, images[new]), strict=True))
+            self._last_logits = dict(list(known.items())[-REMEMBERED_IMAGES:])
+        return torch.stack([known[name] for name in names])
 
     def margins(self, images: Tensor, true_labels: Tensor, secret: Secret | None = None) -> Tensor:
         """How far the best wrong class leads the true one, where an image's scores span about 1."""

@@ -147,8 +147,12 @@ def _may_be_adversarial(recipe: Recipe, exhibits: Sequence[Exhibit], secrets: li
     for secret in (None, *secrets):
         slack = DOUBT if doubting and secret is None else TIE
         for batch in in_batches(exhibits):
-            labels = [exhibit.true_label for _, exhibit in batch for _ in exhibit.readings]
-            images = torch.stack([reading.image for _, exhibit in batch for reading in exhibit.readings])
-            if None in labels or (recipe.margins(images, torch.tensor(labels), secret) > -slack).any():
+            if any(exhibit.true_label is None for _, exhibit in batch):
                 return True
+            # The usual readings come first, since they nearly always settle it.
+            for part in (slice(1), slice(1, None)):
+                read = [(each.image, exhibit.true_label) for _, exhibit in batch for each in exhibit.readings[part]]
+                images, labels = [each for each, _ in read], torch.tensor([each for _, each in read])
+                if read and (recipe.margins(torch.stack(images), labels, secret) > -slack).any():
+                    return True
     return False

@@ -50,8 +50,10 @@ class Site:
 
         Files go first, since a row must never lack its file. If no commit follows, tidying removes them.
         """
-        marks = [self.abandon(digest_of_content(data)) for data in files]
-        digests = [self.files.put(data) for data in files]
+        digests = list(map(digest_of_content, files))
+        marks = list(map(self.abandon, digests))
+        for data, digest in zip(files, digests, strict=True):
+            self.files.put(data, digest)
         with self.writing() as session:
             yield session, digests
         for mark in marks:
