@@ -3,7 +3,6 @@
 import copy
 import io
 import os
-import pickle
 import zipfile
 
 import numpy as np
@@ -55,6 +54,11 @@ def pruned(model):
     return renamed(model)
 
 
+def as_npz(model):
+    np.savez(file := io.BytesIO(), *(each.numpy() for each in model.state_dict().values()))
+    return file.getvalue()
+
+
 def as_qint8(model):
     weights = [each for each in model.classifier.parameters() if each.dim() > 1]
     return pickled([torch.quantize_per_tensor(each.data, each.abs().max() / 127, 0, torch.qint8) for each in weights])
@@ -68,12 +72,15 @@ FILES = {
     "pt2": lambda model: exporting.as_program(model, EXAMPLE),
     "checkpoint": lambda model: pickled({"epoch": 3, "model": model.classifier.state_dict(), "rate": np.float32(1)}),
     "whole module": lambda model: pickled(model.classifier.network),
+    "old checkpoint": lambda model: pickled(model.state_dict(), _use_new_zipfile_serialization=False),
+    "npz": as_npz,
     "qint8": as_qint8,
     "renamed": renamed,
     "bfloat16": lambda model: renamed(model, lambda each: each.bfloat16()),
     "another library's axes": lambda model: renamed(model, lambda t: t.permute(2, 3, 1, 0) if t.dim() == 4 else t.t()),
     "flattened": lambda model: renamed(model, lambda each: each.flatten(1) if each.dim() == 4 else each),
     "pruned": pruned,
+    "noisy": lambda model: renamed(model, lambda t: t + 0.3 * t.std() * torch.randn_like(t) if t.dim() > 1 else t),
 }
 
 
@@ -151,10 +158,9 @@ class Trap:
 
 
 def test_nothing_in_a_file_is_run_and_no_other_file_is_read(sold, tmp_path, monkeypatch):
-    file = pickled(
-        {"trap": Trap(tmp_path / "ran"), "weight": torch.ones(2, 2)}, pickle_protocol=pickle.HIGHEST_PROTOCOL
-    )
-    assert len(tensors_in(file, "found")) == 1 and not (tmp_path / "ran").exists()
+    for is_zip in (True, False):
+        file = pickled({"trap": Trap(tmp_path / "ran"), "w": torch.ones(2, 2)}, _use_new_zipfile_serialization=is_zip)
+        assert len(tensors_in(file, "found")) == 1 and not (tmp_path / "ran").exists()
 
     monkeypatch.chdir(tmp_path)
     onnx.save(onnx.load_from_string(FILES["onnx"](sold)), "split.onnx", save_as_external_data=True)

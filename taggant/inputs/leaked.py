@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
@@ -15,7 +16,7 @@ from torch import Tensor
 from taggant.errors import InvalidInput, blaming_input
 
 from .archives import members_of, open_archive
-from .weights import Inert, is_onnx, is_safetensors
+from .weights import Inert, is_onnx, is_safetensors, read_weights
 
 # By the name of its storage in a pickle, and by its number in a .pt2. Other types hold no weights.
 TYPES = {
@@ -40,6 +41,9 @@ def tensors_in(file: bytes, name: str, allow_programs: bool = True) -> list[Tens
                 f"{name} must be safetensors or ONNX; other model files are taken only by the command line, "
                 "on the machine that holds the records"
             )
+        # A bare pickle, as torch wrote before it used zips.
+        elif file[:1] == pickle.PROTO:
+            tensors = list(read_weights(file, allow_pickle=True)[0].values())
         else:
             tensors = _in_archive(file, name)
     if not any(each.dim() > 1 for each in tensors):
@@ -60,7 +64,7 @@ def _in_onnx(file: bytes, name: str) -> Iterator[Tensor]:
 
 
 def _in_archive(file: bytes, name: str) -> list[Tensor]:
-    refusal = f"{name} is not TorchScript, .pt2, ONNX, safetensors or a PyTorch checkpoint"
+    refusal = f"{name} is not TorchScript, .pt2, ONNX, safetensors, .npz or a PyTorch checkpoint"
     with open_archive(io.BytesIO(file), refusal) as archive:
         gatherer = _Gatherer(archive)
         for path in members_of(archive):
@@ -68,6 +72,8 @@ def _in_archive(file: bytes, name: str) -> list[Tensor]:
                 gatherer.read_pickle(str(path))
             elif path.name.endswith(("_weights_config.json", "_constants_config.json")):
                 gatherer.read_listing(str(path))
+            elif path.suffix == ".npy" and (array := np.load(archive.open(str(path)))).ndim > 1:
+                gatherer.tensors.append(torch.from_numpy(array.astype("float32")))
         return gatherer.tensors
 
 
