@@ -51,7 +51,7 @@ def measure(bench: Bench, buyers: int, count: int) -> Iterator[str]:
         def rebuild() -> None:
             for buyer in range(REBUILT):
                 built = recipe.build(secret_at(keyring, buyer)).classifier.parameters()
-                sum(map(torch.dist, built, copy.get_submodule("classifier").parameters()))
+                sum(map(torch.dist, built, copy.parameters()))
 
         yield row(
             "A file",

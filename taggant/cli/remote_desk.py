@@ -32,7 +32,8 @@ class RemoteDesk:
             raise InvalidInput(f"the server's address {address!r} must begin with https:// or http://")
         if not token or not (token.isascii() and token.isprintable()):
             raise InvalidInput(f"set {TOKEN} to your token")
-        self._address, self._http = address.rstrip("/"), httpx.Client(timeout=TIMEOUT)
+        # Loading the certificate authorities is slow, and plain HTTP has no use for them. No redirect is followed.
+        self._address, self._http = address.rstrip("/"), httpx.Client(timeout=TIMEOUT, verify=address[:5] == "https")
         self._http.headers["Authorization"] = f"Bearer {token}"
 
     def submit(

@@ -69,8 +69,9 @@ class Pass(TorchDispatchMode):
     def back(self, contrasts: Tensor) -> dict[str, list[tuple[Any, Tensor]]]:
         """For each use that these weighted sums of the logits depend on: what was kept, and its output's gradient."""
         upstream = self._upstream = {}
-        with torchscript.unoptimised(), self:
-            torch.autograd.grad(self.logits, self._pixels, contrasts, retain_graph=True)
+        # Summed here, because torch would import sympy to check the shape of a gradient that is handed in.
+        with torch.enable_grad(), torchscript.unoptimised(), self:
+            torch.autograd.grad((self.logits * contrasts).sum(), self._pixels, retain_graph=True)
         return {
             name: [(kept, use.by_place(each)) for (use, kept), each in zip(uses, upstream[name][::-1], strict=True)]
             for name, uses in self.uses.items()
