@@ -5,6 +5,7 @@ python -m benchmarks.through_service --attack hopskipjump [--attack pgd --attack
 
 import argparse
 import statistics
+import time
 from functools import partial
 from pathlib import Path
 
@@ -34,7 +35,9 @@ def main() -> None:
     options, model_options = parser.parse_known_args()
 
     with bench_for(model_options) as bench:
+        started = time.perf_counter()
         model, recipe = bench.register(options.recipe)
+        print(f"Registering took {time.perf_counter() - started:.0f} s.", flush=True)
         held_out = read_samples(options.held_out, model.spec["size"])
         images, labels = held_out.images, held_out.indices(model.spec["class_names"])
         with bench.serving() as (seller, _):
