@@ -8,6 +8,7 @@ import statistics
 import time
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -65,16 +66,19 @@ def main() -> None:
                     flush=True,
                 )
         if options.time_copy:
-            compare_with_bare(files[0], torchscript.package(recipe.classifier, images[:2] / 255), images[:32] / 255)
+            compare_with_bare(files[0], torchscript.package(recipe.classifier, images[:2] / 255), images[:8] / 255)
 
 
 @torch.no_grad()
 def compare_with_bare(copy: bytes, bare: bytes, pixels: torch.Tensor) -> None:
     print(f"A copy is {len(copy) / len(bare) - 1:+.1%} in size.")
-    models = [torchscript.load(file) for file in (copy, bare)]
-    for batch, repeats in ((1, 41), (32, 7)):
-        marked, plain = side_by_side([partial(model, pixels[:batch]) for model in models], repeats)
+    models: list[Any] = [torchscript.load(file) for file in (copy, bare)]
+    for batch, repeats in ((1, 101), (8, 21)):
+        works = [partial(model, pixels[:batch]) for model in (*models, models[0].tracer)]
+        marked, plain, tracer = side_by_side(works, repeats)
         print(f"At batch {batch} it takes {marked:.4f} s against {plain:.4f} s: {marked / plain - 1:+.1%}.")
+        # The difference of two long times is far less sure than this.
+        print(f"Its tracer alone takes {tracer / plain:.1%} of that.")
 
 
 if __name__ == "__main__":
