@@ -375,6 +375,7 @@ def test_new_tokens_outlast_a_reload_and_a_changed_file_is_named(sign_in, tmp_pa
     assert page.evaluate("sessionStorage.length") == 0
 
 
+@pytest.mark.slow
 def test_a_leak_is_traced_from_its_file_and_from_its_answers(sign_in, admin, digits):
     page, sale = sign_in(), sell_and_attack(admin, digits, buyers=2)
     sold_to = f"comes from the copy sold to {sale.copies[0]['buyer_name']};"

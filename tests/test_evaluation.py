@@ -119,6 +119,7 @@ def test_evaluate_works_cases_and_counts_transferred_examples(taggant, digits, t
     assert [(row["cases"], row["accusations"]) for row in tables["false_accusations"]["rows"]] == [(50, 0)]
 
 
+@pytest.mark.slow
 def test_evaluate_traces_leaks(taggant, digits, tmp_path):
     asked = ["--experiment", "leaks", "--experiment", "innocent-leaks", "--leak", "average=2,file", "--leak", "cut,400"]
     sizes = ["--cases", 1, "--copies", 4, "--buyers", 20, "--pooled-buyers", 20, "--innocent-cases", 4]

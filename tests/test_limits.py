@@ -97,6 +97,7 @@ def test_large_samples_are_shrunk_as_they_are_read(capped, digits):
     assert capped.call("POST", "/v1/models", files=files, data={"name": unique("wide")})["sample_count"] == 200
 
 
+@pytest.mark.slow
 def test_many_exports_of_a_large_exhibit_keep_to_the_bound_of_traces(embedded, sale):
     seller, process = embedded.seller, Path(f"/proc/{embedded.apis[0].child.pid}")
     case = seller.trace(sale.model["id"], [saved(np.zeros((5000, 5000, 3), np.uint8))], [0])

@@ -48,7 +48,9 @@ ARCHITECTURES = {
 }
 
 
-@pytest.mark.parametrize("kind", ARCHITECTURES)
+@pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=[pytest.mark.slow] * (kind in ("grey", "torchvision"))) for kind in ARCHITECTURES]
+)
 def test_an_architecture_is_traced_with_its_tracer_cut_off(kind, inspected, digits, sell_and_trace, tmp_path):
     name, build, classes = ARCHITECTURES[kind]
     images, labels = inspected.images / 255, inspected.labels % classes

@@ -64,7 +64,7 @@ def from_git(repository, tmp_path_factory):
     return install(f"git+{repository.as_uri()}", tmp_path_factory.mktemp("git"))
 
 
-@pytest.mark.parametrize("source", ["from_wheel", "from_git"])
+@pytest.mark.parametrize("source", ["from_wheel", pytest.param("from_git", marks=pytest.mark.slow)])
 def test_the_demo_works_once_installed(source, request, tmp_path):
     output = run(request.getfixturevalue(source) / "taggant", "demo", "--buyers", 3, cwd=tmp_path)
     culprit = output.split()[-1].rstrip(".")

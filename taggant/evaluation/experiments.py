@@ -136,8 +136,6 @@ class Experiments(Options):
         "pooling",
         "logs",
         "readings",
-        "leaks",
-        "innocent-leaks",
     )
     tactics: tuple[str, ...] = TACTICS
     leaks: tuple[str, ...] = LEAKS
